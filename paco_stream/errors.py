@@ -1,0 +1,17 @@
+"""Errors whose message is meant for the user, without a traceback."""
+
+
+class PacoStreamError(Exception):
+    """Something that the user can put right. The message names the cause."""
+
+
+class InputError(PacoStreamError, ValueError):
+    """A file, an array or a setting cannot be used."""
+
+
+class IncompleteFileError(InputError):
+    """A file ends early. It may still be being written."""
+
+
+class DaemonError(PacoStreamError):
+    """The daemon cannot be reached, or refused a command."""

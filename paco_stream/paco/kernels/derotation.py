@@ -1,0 +1,102 @@
+"""Adds a band of detector scores to the sky pixels whose tracks cross it.
+
+In frame t, sky pixel (x, y) lies on the detector at u = u0 + cos·x + sin·y, v = v0 − sin·x + cos·y, where
+`turns[t]` = (u0, v0, cos, sin). Each thread owns whole sky rows, so sums do not depend on the number of threads.
+"""
+
+import math
+
+import numpy as np
+
+from paco_stream.paco.kernels.compiler import helper, kernel
+from paco_stream.paco.kernels.scores import Band
+from paco_stream.paco.kernels.vectors import (
+    advance,
+    first_pairs,
+    lane_sum,
+    load_four,
+    pointer,
+    second_pairs,
+    splat_four,
+    store,
+)
+from paco_stream.values import Doubles, Floats
+
+
+@helper
+def _crossing(start: float, slope: float, low: float, high: float, first: int, stop: int) -> tuple[int, int]:
+    """Narrows range(first, stop) to the x with low ≤ start + slope·x < high.
+
+    Neighbouring bands evaluate the same expression for the limit that they share, so no x is lost or counted twice.
+    """
+    if abs(slope) < 1e-12:
+        return (first, stop) if low <= start < high else (0, 0)
+    enter, leave = math.ceil((low - start) / slope), math.ceil((high - start) / slope)
+    return max(first, min(enter, leave)), min(stop, max(enter, leave))
+
+
+@kernel
+def add_interpolated(band: Band, rows: int, width: int, turns: Doubles, sky: Floats, top: int, bottom: int) -> None:
+    """Algorithm 2. sky[y, x] += (c, usable, first score, second score), interpolated between the band's rows."""
+    _, count, _, padded_width, _ = band.scores.shape
+    precision, score_row, precision_row = pointer(band.precision), 2 * count * padded_width, 2 * padded_width
+    # Positions are worked out for a whole run first, in a loop that LLVM vectorises.
+    columns, lines = np.empty(sky.shape[1], np.int32), np.empty(sky.shape[1], np.int32)
+    rights, ups = np.empty(sky.shape[1], np.float32), np.empty(sky.shape[1], np.float32)
+    for t in range(count):
+        cos, sin, scores = turns[t, 2], turns[t, 3], advance(pointer(band.scores), 2 * t * padded_width)
+        for y in range(top, bottom):
+            u0, v0 = turns[t, 0] + sin * y, turns[t, 1] + cos * y
+            first, stop = _crossing(v0, -sin, float(band.top), float(band.top + rows - 1), 0, sky.shape[1])
+            if first >= stop:
+                continue
+            first, stop = _crossing(u0, cos, 0.0, width - 1.0, first, stop)
+            u0, v0 = u0 + cos * first, v0 - sin * first - band.top
+            for n in range(stop - first):
+                u, v = u0 + cos * np.int32(n), v0 - sin * np.int32(n)
+                column, line = np.int32(u), min(np.int32(v), np.int32(rows - 2))
+                columns[n], lines[n], rights[n], ups[n] = 2 * column, line, u - column, v - line
+            out = advance(pointer(sky), 4 * (y * sky.shape[1] + first))
+            for n in range(stop - first):
+                up, p, s = splat_four(ups[n]), lines[n] * precision_row + columns[n], lines[n] * score_row + columns[n]
+                weight, score = load_four(precision, p), load_four(scores, s)
+                weight += up * (load_four(precision, p + precision_row) - weight)
+                score += up * (load_four(scores, s + score_row) - score)
+                left, right = first_pairs(weight, score), second_pairs(weight, score)
+                store(out, 4 * n, load_four(out, 4 * n) + left + splat_four(rights[n]) * (right - left))
+
+
+@kernel
+def add_nearest(
+    band: Band, rows: int, width: int, turns: Doubles, phases: Floats, sky: Floats, top: int, bottom: int
+) -> None:
+    """Algorithm 1. sky[y, x] += (hᵀC⁻¹h, hᵀC⁻¹(r_t − m)) at the nearest patch, h being shifted by the remainder.
+
+    `phases[row, column]` describes h for each step of the remainder from −0.5 to 0.5: the factor of each precision
+    entry, then the coefficient of each template.
+    """
+    _, count, pairs, padded_width, _ = band.scores.shape
+    entries, steps, per_phase = band.precision.shape[2], phases.shape[0], phases.shape[2]
+    for t in range(count):
+        cos, sin = turns[t, 2], turns[t, 3]
+        for y in range(top, bottom):
+            u0, v0 = turns[t, 0] + sin * y + 0.5, turns[t, 1] + cos * y + 0.5
+            first, stop = _crossing(v0, -sin, float(band.top), float(band.top + rows), 0, sky.shape[1])
+            first, stop = _crossing(u0, cos, 0.0, width - 1.0, first, stop)
+            out = advance(pointer(sky), 2 * y * sky.shape[1])
+            for x in range(first, stop):
+                u, v = u0 + cos * x, v0 - sin * x - band.top
+                column, line = int(u), min(int(v), rows - 1)
+                phase = min(int((v - line) * steps), steps - 1) * steps + int((u - column) * steps)
+                factors = advance(pointer(phases), phase * per_phase)
+                record = advance(pointer(band.precision), (line * padded_width + column) * entries)
+                a = splat_four(0)
+                for entry in range(0, entries, 4):
+                    a += load_four(record, entry) * load_four(factors, entry)
+                scores = advance(pointer(band.scores), 2 * ((line * count + t) * pairs * padded_width + column))
+                b = np.float32(0)
+                for pair in range(pairs):
+                    b += scores[0] * factors[entries + 2 * pair] + scores[1] * factors[entries + 2 * pair + 1]
+                    scores = advance(scores, 2 * padded_width)
+                out[2 * x] += lane_sum(a)
+                out[2 * x + 1] += b

@@ -1,0 +1,53 @@
+"""Finds the pixels of a frame that cannot be light from the sky: missing values and cosmic rays."""
+
+import numpy as np
+
+from paco_stream.paco.kernels.compiler import helper, kernel
+from paco_stream.values import Floats
+
+_SIGMAS = 6.0
+_MEDIAN_TO_SIGMA = 1.4826
+
+
+@helper
+def _median_around(image: Floats, y: int, x: int, reach: int, absolute: bool, ordered: Floats) -> float:
+    """The median of the finite values in a square, or zero if it has none."""
+    count = 0
+    for row in range(max(y - reach, 0), min(y + reach + 1, image.shape[0])):
+        for column in range(max(x - reach, 0), min(x + reach + 1, image.shape[1])):
+            value = abs(image[row, column]) if absolute else image[row, column]
+            if np.isfinite(value):
+                place = count
+                while place > 0 and ordered[place - 1] > value:
+                    ordered[place] = ordered[place - 1]
+                    place -= 1
+                ordered[place] = value
+                count += 1
+    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else 0.0
+
+
+@kernel
+def repair(deviation: Floats, squares: Floats, freedom: int, sharpness: float, out: Floats, top: int, bottom: int) -> None:
+    """Copies `deviation` to `out`, with the median of the neighbours in place of a NaN or a spike. All are [y, x].
+
+    `deviation` is the frame less the mean of other frames, whose variance is `squares / freedom`; with no degree
+    of freedom nothing is a spike. A spike stands out from that variance, from its surroundings in this frame, and by
+    `sharpness` times its neighbours' level, which a source as wide as the PSF never does.
+    """
+    ordered = np.empty(25, np.float32)
+    for y in range(top, bottom):
+        values, spreads, results = deviation[y], squares[y], out[y]
+        for x in range(len(values)):
+            value = results[x] = values[x]
+            if value * value * freedom <= _SIGMAS**2 * spreads[x]:
+                continue
+            smooth = _median_around(deviation, y, x, 1, False, ordered)
+            if np.isfinite(value):
+                if freedom == 0:
+                    continue
+                over_time = np.sqrt(max(spreads[x], _median_around(squares, y, x, 2, True, ordered)) / freedom)
+                in_frame = _MEDIAN_TO_SIGMA * _median_around(deviation, y, x, 2, True, ordered)
+                level = _median_around(deviation, y, x, 1, True, ordered)
+                if abs(value - smooth) <= _SIGMAS * max(over_time, in_frame) + sharpness * level:
+                    continue
+            results[x] = smooth

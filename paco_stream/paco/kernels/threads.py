@@ -1,0 +1,49 @@
+"""Spreads kernel calls over threads.
+
+numba's own thread pool aborts the process when two threads use it at once or after a fork. Kernels release the GIL
+instead and run on plain threads, as many as `numba.get_num_threads()` says.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+import numba
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="kernel")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """`work` of each task, in the tasks' order. `work` must not itself call this function."""
+    queue = iter(range(len(tasks)))
+    results: dict[int, Result] = {}
+
+    def drain() -> None:
+        for index in queue:
+            results[index] = work(tasks[index])
+
+    others = [_pool().submit(drain) for _ in range(min(numba.get_num_threads(), len(tasks)) - 1)]
+    try:
+        drain()
+    finally:
+        # The arrays that the other threads point into must outlive them, even on an interrupt.
+        wait(others)
+    for other in others:
+        other.result()
+    return [results[index] for index in range(len(tasks))]
+
+
+def spans(start: int, stop: int, step: int) -> list[tuple[int, int]]:
+    """Consecutive (start, stop) pairs of at most `step` that cover the range."""
+    return [(first, min(first + step, stop)) for first in range(start, stop, step)]

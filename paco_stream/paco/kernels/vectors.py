@@ -1,0 +1,194 @@
+"""Explicit float32 SIMD vectors and raw pointers for numba. LLVM maps them to AVX-512, AVX2 or NEON.
+
+Three widths are used: `LANES` (one pixel a lane), a `COLUMN` of four such vectors, and four floats.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from paco_stream.values import Floats
+
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in _FEATURES else 8
+COLUMN = 4 * LANES
+CACHE_LINE = 16  # floats
+
+_POINTER = types.CPointer(types.float32)
+_INT = ir.IntType(32)
+
+
+def aligned_zeros(size: int, skew: int = 0) -> Floats:
+    """A flat float32 array that starts `skew` cache lines after a line boundary."""
+    raw = np.zeros(size + (skew + 1) * CACHE_LINE, np.float32)
+    start = -(raw.ctypes.data // 4) % CACHE_LINE + skew * CACHE_LINE
+    return raw[start : start + size]
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"float32x{width}")
+
+
+def _llvm_type(width: int) -> Any:
+    return ir.VectorType(ir.FloatType(), width)
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, _llvm_type(vector.width))
+
+
+register_model(_VectorType)(_VectorModel)
+
+
+def _emitting(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    return signature, lambda context, builder, _, arguments: emit(builder, *arguments)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, **options)
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    order = list(lanes)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(order)), order))
+
+
+def _vector_at(builder: Any, base: Any, index: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [index]), kind.as_pointer())
+
+
+def _loader(width: int) -> Any:
+    kind = _llvm_type(width)
+    return intrinsic(
+        lambda _, base, index: _emitting(
+            _VectorType(width)(_POINTER, types.intp),
+            lambda builder, base, index: builder.load(_vector_at(builder, base, index, kind), align=4, typ=kind),
+        )
+    )
+
+
+def _splatter(width: int) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        single = builder.insert_element(ir.Constant(_llvm_type(1), ir.Undefined), value, _INT(0))
+        return _shuffled(builder, single, single, [0] * width)
+
+    return intrinsic(lambda _, value: _emitting(_VectorType(width)(types.float32), emit))
+
+
+def _shuffler(lanes: Iterable[int]) -> Any:
+    """Picks `lanes` out of two vectors laid end to end."""
+    order = list(lanes)
+    return intrinsic(
+        lambda _, first, second: _emitting(
+            _VectorType(len(order))(first, second), lambda builder, a, b: _shuffled(builder, a, b, order)
+        )
+    )
+
+
+def _selector(lanes: Iterable[int]) -> Any:
+    """Picks `lanes` out of one vector."""
+    order = list(lanes)
+    return intrinsic(
+        lambda _, vector: _emitting(_VectorType(len(order))(vector), lambda builder, a: _shuffled(builder, a, a, order))
+    )
+
+
+def _define_arithmetic(instruction: str, *operators: Any) -> None:
+    apply = intrinsic(
+        lambda _, a, b: _emitting(
+            a(a, b), lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+        )
+    )
+    for python_operator in operators:
+        overload(python_operator)(
+            lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, _VectorType) and a == b else None
+        )
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv)
+
+pointer = intrinsic(
+    lambda _, array: (
+        _POINTER(array),
+        lambda context, builder, _, values: context.make_array(array)(context, builder, values[0]).data,
+    )
+    if array.dtype == types.float32 and array.layout == "C"
+    else None
+)
+"""The start of a contiguous float32 array that the caller of the kernel owns."""
+
+at_address = intrinsic(
+    lambda _, address: _emitting(
+        _POINTER(types.int64), lambda builder, address: builder.inttoptr(address, ir.FloatType().as_pointer())
+    )
+)
+advance = intrinsic(
+    lambda _, base, count: _emitting(
+        _POINTER(_POINTER, types.intp), lambda builder, base, count: builder.gep(base, [count])
+    )
+)
+
+load, load_column, load_four = _loader(LANES), _loader(COLUMN), _loader(4)
+splat, splat_column, splat_four = _splatter(LANES), _splatter(COLUMN), _splatter(4)
+store = intrinsic(
+    lambda _, base, index, vector: _emitting(
+        types.void(_POINTER, types.intp, vector),
+        lambda builder, base, index, value: builder.store(value, _vector_at(builder, base, index, value.type), align=4),
+    )
+)
+prefetch = intrinsic(
+    lambda _, base, index: _emitting(
+        types.void(_POINTER, types.intp),
+        lambda builder, base, index: _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(base, [index]), _INT(0), _INT(2), _INT(1)
+        ),
+    )
+)
+
+repeat = _selector(list(range(LANES)) * 4)
+"""A column that holds the same vector four times."""
+row_0, row_1, row_2, row_3 = (_selector(range(row * LANES, (row + 1) * LANES)) for row in range(4))
+interleave = _shuffler(lane + side for lane in range(LANES) for side in (0, LANES))
+first_pairs, second_pairs = _shuffler([0, 1, 4, 5]), _shuffler([2, 3, 6, 7])
+
+sqrt = intrinsic(
+    lambda _, vector: _emitting(
+        vector(vector), lambda builder, a: _call(builder, f"llvm.sqrt.v{vector.width}f32", a.type, a)
+    )
+)
+lane_sum = intrinsic(
+    lambda _, vector: _emitting(
+        types.float32(vector),
+        lambda builder, a: _call(
+            builder,
+            f"llvm.vector.reduce.fadd.v{vector.width}f32",
+            ir.FloatType(),
+            ir.FloatType()(0),
+            a,
+            fastmath=("fast",),
+        ),
+    )
+)
+where_less = intrinsic(
+    lambda _, a, b, chosen, otherwise: _emitting(
+        a(a, b, chosen, otherwise),
+        lambda builder, a, b, chosen, otherwise: builder.select(builder.fcmp_ordered("<", a, b), chosen, otherwise),
+    )
+)
+"""`chosen` where a < b, and `otherwise` elsewhere, NaN included."""

@@ -1,0 +1,174 @@
+"""The running means and co-moment sums of a sequence, and the frames behind them."""
+
+import copy
+
+import numpy as np
+from scipy import ndimage
+
+from paco_stream.paco.kernels import moments as kernels
+from paco_stream.paco.kernels.layout import (
+    MARGIN,
+    Moments,
+    comoments_size,
+    image_size,
+    lay_out,
+    pixels,
+    squared_deviations,
+)
+from paco_stream.paco.kernels.spikes import repair
+from paco_stream.paco.kernels.threads import in_parallel, spans
+from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
+from paco_stream.paco.psf import Stamps
+from paco_stream.values import Doubles, Floats, Mask
+
+# A cosmic ray is told from the sky by comparing with other frames. The first ones are checked once this many are in.
+_WARM_UP = 5
+_MOST_MISSING = 0.25
+_PIXELS_PER_TASK = 1 << 15
+
+
+class RunningStatistics:
+    """Frames are kept as float32 after a reference is subtracted and the result is multiplied by `scale`."""
+
+    def __init__(self, shape: tuple[int, int], radius: int, fwhm: float) -> None:
+        self.layout = lay_out(shape, radius)
+        self.frames: list[Floats] = []
+        self.scale = 0.0
+        self._reference = np.full(shape, np.nan)
+        self._missing = np.zeros(shape, np.int32)
+        self._mean = self._blank()
+        self._comoments = aligned_zeros(comoments_size(self.layout))
+        self._deviation = self._blank()
+        self._moments: Moments | None = None
+        # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
+        self._sharpness = max(2.0, 2 * (2 ** (8 / fwhm**2) - 1))
+
+    @property
+    def count(self) -> int:
+        return len(self.frames)
+
+    @property
+    def moments(self) -> Moments:
+        if self._moments is None:
+            live = self._blank()
+            self._view(live)[:] = (self._squares > 0) & (self._missing <= _MOST_MISSING * self.count)
+            self._moments = self._bundle(live)
+        return self._moments
+
+    def add(self, frame: Doubles) -> None:
+        """Takes a writable C-ordered frame, and leaves it unchanged."""
+        # Until two frames differ there are only zeros to keep, whatever the scale.
+        self.scale = self.scale or _scale_of(frame, self._reference)
+        # Frames start at different cache lines, or the same pixel of each would compete for one cache set.
+        kept = self._blank(skew=self.count * 5 % 64)
+        values, mean, deviation = self._view(kept), self._view(self._mean), self._view(self._deviation)
+        rows = spans(0, self.layout.height, max(1, _PIXELS_PER_TASK // self.layout.width))
+        freedom = self.count - 1 if self.count >= _WARM_UP else 0
+
+        def take_in(span: tuple[int, int]) -> None:
+            kernels.normalise(frame, self._reference, self.scale, values, *span)
+            part = slice(*span)
+            values[part] -= mean[part]
+            self._missing[part] += np.isnan(values[part])
+
+        def accumulate(span: tuple[int, int]) -> None:
+            part = slice(*span)
+            np.add(mean[part], deviation[part], out=values[part])
+            kernels.add_deviation(self._deviation, self.count, moments, self.layout, *span)
+
+        in_parallel(take_in, rows)
+        in_parallel(lambda span: repair(values, self._squares, freedom, self._sharpness, deviation, *span), rows)
+        moments = self._bundle(self._mean, with_frames=False)
+        self.frames.append(kept)
+        self._moments = None
+        in_parallel(accumulate, rows)
+        if self.count == _WARM_UP:
+            self._repair_first_frames(rows)
+
+    def clone(self) -> "RunningStatistics":
+        """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""
+        twin = copy.copy(self)
+        twin.frames = [self._blank(skew=index * 5 % 64) for index in range(self.count)]
+        twin._mean, twin._comoments = self._blank(), aligned_zeros(len(self._comoments))
+        pairs = [(twin._comoments, self._comoments), (twin._mean, self._mean), *zip(twin.frames, self.frames, strict=True)]
+        in_parallel(lambda pair: np.copyto(*pair), pairs)
+        twin._moments = twin._bundle(self.moments.live)
+        return twin
+
+    def subtract(self, stamps: Stamps, amplitude: float) -> None:
+        """Takes amplitude × stamps out of the frames, and learns the statistics under them again."""
+        changed = np.zeros((self.layout.height, self.layout.width), bool)
+        for frame, image, corner in zip(self.frames, stamps.images, stamps.corners, strict=True):
+            there, here = overlap_slices(changed.shape, image.shape, corner)
+            self._view(frame)[there] -= np.float32(amplitude) * image[here]
+            changed[there] = True
+        self._relearn(changed)
+
+    def _repair_first_frames(self, rows: list[tuple[int, int]]) -> None:
+        """Checks each frame against the others, as later ones are checked against those before."""
+        count, mean, repaired = self.count, self._view(self._mean), self._view(self._deviation)
+        changed = np.zeros(mean.shape, bool)
+        deviation, squares = self._view(self._blank()), self._view(self._blank())
+        for frame in self.frames:
+            np.multiply(self._view(frame) - mean, count / (count - 1), out=deviation)
+            np.maximum(self._squares - deviation**2 * ((count - 1) / count), 0, out=squares)
+            in_parallel(lambda span: repair(deviation, squares, count - 2, self._sharpness, repaired, *span), rows)
+            spikes = np.nonzero(repaired != deviation)
+            others = np.mean([self._view(other)[spikes] for other in self.frames if other is not frame], axis=0)
+            self._view(frame)[spikes] = others + repaired[spikes]
+            changed[spikes] = True
+        # A spike in the first frame is in the reference too, where it would cost every later frame its precision.
+        offset = self._view(self.frames[0])[changed]
+        if len(offset):
+            self._reference[changed] += offset.astype(float) / self.scale
+            for frame in self.frames:
+                self._view(frame)[changed] -= offset
+            self._relearn(changed)
+
+    def _relearn(self, changed: Mask) -> None:
+        layout = self.layout
+        runs = np.logical_or.reduceat(changed, np.arange(0, layout.width, LANES), axis=1)
+        longest_lag = 2 * layout.radius
+        touched = ndimage.maximum_filter(runs, (2 * longest_lag + 1, 2 * -(-longest_lag // LANES) + 1), mode="constant")
+        moments = self._bundle(self._mean)
+        kernels.recompute_means(moments, np.argwhere(runs) @ (layout.stride, LANES) + MARGIN)
+        places = np.argwhere(touched) @ (layout.stride, LANES) + MARGIN
+        in_parallel(
+            lambda span: kernels.recompute_comoments(moments, layout, places[slice(*span)]), spans(0, len(places), 32)
+        )
+
+    def _bundle(self, live: Floats, with_frames: bool = True) -> Moments:
+        addresses = np.array([frame.ctypes.data for frame in self.frames] if with_frames else [], np.int64)
+        return Moments(addresses, self._mean, self._comoments, live)
+
+    @property
+    def _squares(self) -> Floats:
+        return squared_deviations(self._comoments, self.layout)
+
+    def _blank(self, skew: int = 0) -> Floats:
+        return aligned_zeros(image_size(self.layout), skew)
+
+    def _view(self, image: Floats) -> Floats:
+        return pixels(image, self.layout)
+
+
+def overlap_slices(
+    outer: tuple[int, ...], inner: tuple[int, ...], corner: np.ndarray
+) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """Where an image whose first pixel is at corner = (x, y) meets a larger one: slices of the outer and the inner."""
+    x, y = (int(value) for value in corner)
+    top, left = max(y, 0), max(x, 0)
+    bottom, right = max(min(y + inner[0], outer[0]), top), max(min(x + inner[1], outer[1]), left)
+    return (slice(top, bottom), slice(left, right)), (slice(top - y, bottom - y), slice(left - x, right - x))
+
+
+def _scale_of(frame: Doubles, reference: Doubles) -> float:
+    """The power of two that brings the frame's fluctuations near 1, or 0 if it has none."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        change = np.abs(frame - reference).ravel()
+    change = change[np.isfinite(change) & (change > 0)]
+    if len(change) == 0:
+        return 0.0
+    # A bright source on a noiseless background must not count as out of range, nor one wild pixel set the range.
+    typical = np.quantile(change[:: max(1, len(change) // 9973)], 0.99, method="lower")
+    return float(2.0 ** -np.frexp(typical)[1])
