@@ -85,6 +85,18 @@ class ContrastCurve:
 
 
 @dataclass(frozen=True)
+class AccuracyMaps:
+    """Cramér-Rao bounds at each position. Divide `x_err` and `y_err` by a source's flux to have them in pixels."""
+
+    flux_err: Floats
+    x_err: Floats
+    y_err: Floats
+    flux_x_correlation: Floats
+    flux_y_correlation: Floats
+    x_y_correlation: Floats
+
+
+@dataclass(frozen=True)
 class Peak:
     """A peak above the threshold, before any photometry."""
 

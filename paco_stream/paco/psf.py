@@ -1,5 +1,6 @@
 """The off-axis PSF: centred, measured, and drawn at any fraction of a pixel."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,6 +60,14 @@ class Psf:
         draw_stamps(self._shifted, np.ascontiguousarray(positions), corners, images)
         return Stamps(images, corners)
 
+    def scaled(self, factor: float) -> "Psf":
+        """The same pattern, `factor` times wider and with the same sum of squares."""
+        matrix = _resampler(len(self.image), self.reach + np.arange(-self.reach, self.reach + 1) / factor)
+        twin = copy.copy(self)
+        twin.image, twin.fwhm = matrix @ self.image @ matrix.T / factor, self.fwhm * factor
+        vars(twin).pop("_shifted", None)
+        return twin
+
     @cached_property
     def _shifted(self) -> Floats:
         moved = _moved(self.image, np.linspace(0, 1, _PHASES + 1), self.reach + 1)
@@ -72,6 +81,13 @@ def airy_pattern(fwhm: float) -> Doubles:
     reach = int(4 * fwhm)
     phase = np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1]) * np.pi * 1.029 / fwhm + 1e-9
     return np.asarray((2 * j1(phase) / phase) ** 2)
+
+
+def around_circles(image: Doubles, radii: Doubles) -> Doubles:
+    """[radius, angle]: an odd square image, sampled on circles about its middle."""
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    points = len(image) // 2 + radii[:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
+    return np.asarray(ndimage.map_coordinates(image, points, order=3))
 
 
 def _resampler(size: int, at: Doubles) -> Doubles:
@@ -130,10 +146,8 @@ def _centroid(plane: Doubles, x: float, y: float, sigma: float) -> tuple[float, 
 
 
 def _width_at_half_maximum(image: Doubles) -> float:
-    reach = len(image) // 2
-    radii, angles = np.arange(0, min(reach, _FWHM_RANGE[1]), 0.05), np.linspace(0, 2 * np.pi, 24, endpoint=False)
-    points = reach + radii[:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
-    profile = ndimage.map_coordinates(image, points, order=3).mean(axis=1)
+    radii = np.arange(0, min(len(image) // 2, _FWHM_RANGE[1]), 0.05)
+    profile = around_circles(image, radii).mean(axis=1)
     below = np.flatnonzero(profile < 0.5)
     if len(below) == 0:
         raise InputError("the PSF never falls to half of its peak: subtract its background, or give a larger image")

@@ -7,7 +7,7 @@ import numpy as np
 
 from paco_stream.paco.field import Field
 from paco_stream.paco.kernels.cholesky import workspace
-from paco_stream.paco.kernels.derotation import add_interpolated, add_nearest
+from paco_stream.paco.kernels.derotation import add_information, add_interpolated, add_nearest
 from paco_stream.paco.kernels.scores import Band, Templates, score_tile
 from paco_stream.paco.kernels.threads import in_parallel, spans
 from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
@@ -56,11 +56,25 @@ def full_sums(statistics: RunningStatistics, field: Field, basis: SubpixelBasis,
         statistics,
         basis.templates,
         entries=basis.entries,
-        shared_rows=0,
         sky_rows=len(sky),
         derotate=lambda band, rows, span: add_nearest(band, rows, layout.width, turns, basis.phases, sky, *span),
     )
     return sky[..., 0].copy(), sky[..., 1].copy()
+
+
+def information_sums(statistics: RunningStatistics, field: Field, templates: Templates) -> Floats:
+    """[y, x, entry]: the lower triangle of the Fisher matrix (Eq. 28) of a source of unit amplitude."""
+    layout, turns = statistics.layout, field.turns()
+    sky = np.zeros((layout.height, layout.width, 6), np.float32)
+    _sweep(
+        statistics,
+        templates,
+        entries=7,
+        scored=False,
+        sky_rows=len(sky),
+        derotate=lambda band, rows, span: add_information(band, rows, layout.width, turns, sky, *span),
+    )
+    return sky
 
 
 def _sweep(
@@ -68,18 +82,19 @@ def _sweep(
     templates: Templates,
     *,
     entries: int,
-    shared_rows: int,
     sky_rows: int,
     derotate: Callable[[Band, int, tuple[int, int]], None],
+    shared_rows: int = 0,
+    scored: bool = True,
 ) -> None:
     """Scores the detector band by band. Interpolation needs each band to repeat `shared_rows` of the one before."""
     layout, moments = statistics.layout, statistics.moments
     number, size = templates.solved.shape
     width = (layout.width // LANES + 1 | 1) * LANES
-    row_shape = (statistics.count, (number + 1) // 2, width, 2)
+    row_shape = (statistics.count, (number + 1) // 2 if scored else 0, width, 2)
     row_floats = int(np.prod(row_shape))
-    height = int(np.clip(_BAND_BYTES // (4 * row_floats), 12, 64))
-    scores = aligned_zeros((height + 1) * row_floats).reshape(-1, *row_shape)
+    height = int(np.clip(_BAND_BYTES // (4 * row_floats + 1), 12, 64))
+    scores = aligned_zeros((height + 1) * row_floats).reshape(height + 1, *row_shape)
     precision = np.zeros((height + 1, width, entries), np.float32)
     fits = np.zeros(width, np.float32)
     fits[layout.radius : layout.width - layout.radius] = 1
@@ -88,8 +103,8 @@ def _sweep(
     last = layout.height - layout.radius
 
     def process(top: int, bottom: int) -> None:
-        band, scored = Band(top - shared_rows, scores, precision), (top, min(bottom, last))
-        in_parallel(lambda tile: score_tile(moments, layout, templates, fits, scored, tile, spaces[tile], band), tiles)
+        band, solved = Band(top - shared_rows, scores, precision), (top, min(bottom, last))
+        in_parallel(lambda tile: score_tile(moments, layout, templates, fits, solved, tile, spaces[tile], band), tiles)
         rows = bottom - band.top
         for array in (scores, precision):
             array[last - band.top : rows] = 0

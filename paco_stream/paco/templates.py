@@ -8,6 +8,7 @@ from paco_stream.paco.kernels.scores import Templates
 from paco_stream.paco.psf import Psf
 from paco_stream.values import Floats, Integers
 
+_NUDGE_PX = 0.01
 _PHASES = 33
 _BASIS_SIZES = (6, 8, 10, 12)
 _BASIS_ERROR = 1e-4
@@ -27,6 +28,13 @@ def centred_templates(psf: Psf, offsets: Integers) -> Templates:
     """The centred PSF, and the bright-source filter: that less its mean, which is blind to the changing halo."""
     patch = psf.patches(offsets)[0].astype(np.float32, order="C")
     return Templates(patch[0], patch, patch[0] - patch.mean())
+
+
+def gradient_templates(psf: Psf, offsets: Integers) -> Templates:
+    """The centred PSF and its derivatives by the source's x and y."""
+    moved = psf.patches(offsets, (-_NUDGE_PX, 0, _NUDGE_PX))
+    slopes = np.array([moved[1, 2] - moved[1, 0], moved[2, 1] - moved[0, 1]]) / (2 * _NUDGE_PX)
+    return centred_templates(psf, offsets)._replace(solved=np.array([moved[1, 1], *slopes], np.float32))
 
 
 def subpixel_basis(psf: Psf, offsets: Integers) -> SubpixelBasis:

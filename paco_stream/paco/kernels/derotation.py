@@ -100,3 +100,31 @@ def add_nearest(
                     scores = advance(scores, 2 * padded_width)
                 out[2 * x] += lane_sum(a)
                 out[2 * x + 1] += b
+
+
+@kernel
+def add_information(band: Band, rows: int, width: int, turns: Doubles, sky: Floats, top: int, bottom: int) -> None:
+    """sky[y, x] += the lower triangle of JᵀC⁻¹J at the nearest patch, for J = (h, ∂h/∂x, ∂h/∂y) along the map's axes.
+
+    The band's templates are the same three along the detector's axes.
+    """
+    padded_width, entries = band.precision.shape[1:]
+    for t in range(len(turns)):
+        cos, sin = np.float32(turns[t, 2]), np.float32(turns[t, 3])
+        for y in range(top, bottom):
+            u0, v0 = turns[t, 0] + turns[t, 3] * y + 0.5, turns[t, 1] + turns[t, 2] * y + 0.5
+            first, stop = _crossing(v0, -turns[t, 3], float(band.top), float(band.top + rows), 0, sky.shape[1])
+            first, stop = _crossing(u0, turns[t, 2], 0.0, width - 1.0, first, stop)
+            for x in range(first, stop):
+                column, line = int(u0 + turns[t, 2] * x), min(int(v0 - turns[t, 3] * x - band.top), rows - 1)
+                record = advance(pointer(band.precision), (line * padded_width + column) * entries)
+                hh, uh, uu, vh, vu, vv = record[0], record[1], record[2], record[3], record[4], record[5]
+                xu, xv = cos * uu - sin * vu, cos * vu - sin * vv
+                xx = cos * xu - sin * xv
+                out = advance(pointer(sky), 6 * (y * sky.shape[1] + x))
+                out[0] += hh
+                out[1] += cos * uh - sin * vh
+                out[2] += xx
+                out[3] += sin * uh + cos * vh
+                out[4] += sin * xu + cos * xv
+                out[5] += uu + vv - xx

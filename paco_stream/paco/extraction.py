@@ -1,0 +1,95 @@
+"""The final pass: find sources, remove them, and look again."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paco_stream.paco.photometry import Fit, fit_source, polar_axes, real_covariance
+from paco_stream.paco.scene import Scene
+from paco_stream.paco.search import Hit, Removed, Survey, survey
+from paco_stream.values import Doubles, Source
+
+_MOST_ROUNDS = 6
+# A patch does not see the PSF's wings, so a good fit says little about them.
+_LEAST_CORE_LEFTOVER, _MOST_LEFTOVER = 0.1, 0.3
+_NEIGHBOURS_FWHM = 6
+
+
+@dataclass(frozen=True)
+class Extraction:
+    sources: list[Source]
+    cleaned: Scene
+    removed: list[Removed]
+
+
+def extract(scene: Scene, latest: Survey, threshold: float) -> Extraction:
+    """Starts from a full survey of the scene, whose frames are left as they are."""
+    if latest.hits:
+        scene = replace(scene, statistics=scene.statistics.clone())
+    hits: list[Hit] = []
+    fits: list[Fit] = []
+    for _ in range(_MOST_ROUNDS):
+        known = len(fits)
+        for hit in sorted(latest.hits, key=lambda hit: -hit.amplitude):
+            fit = fit_source(scene, hit.x, hit.y, hit.amplitude)
+            if fit and all(np.hypot(fit.x - other.x, fit.y - other.y) > 0.75 * scene.fwhm for other in fits):
+                scene.statistics.subtract(fit.stamps(scene), 1)
+                hits.append(hit)
+                fits.append(fit)
+        if len(fits) == known:
+            break
+        fits = _refit_neighbours(scene, fits)
+        latest = survey(scene, threshold, full=True, removed=[_removed(fit) for fit in fits])
+    measurable = np.isfinite(latest.snr)
+    sources = [
+        _describe(scene, hit, fit, real_covariance(scene, fit, measurable, fits))
+        for hit, fit in zip(hits, fits, strict=True)
+    ]
+    sources.sort(key=lambda source: -source.snr)
+    return Extraction(sources, scene, [_removed(fit) for fit in fits])
+
+
+def _refit_neighbours(scene: Scene, fits: list[Fit]) -> list[Fit]:
+    """Fits again each source whose track passes near another's, now that the others are gone."""
+    tracks = [scene.field.track(fit.x, fit.y)[:: max(1, scene.statistics.count // 50)] for fit in fits]
+    refitted = []
+    for fit, track in zip(fits, tracks, strict=True):
+        gaps = [np.linalg.norm(track[:, None] - other, axis=2).min() for other in tracks if other is not track]
+        if min(gaps, default=np.inf) < _NEIGHBOURS_FWHM * scene.fwhm:
+            scene.statistics.subtract(fit.stamps(scene), -1)
+            fit = fit_source(scene, fit.x, fit.y, fit.amplitude) or fit
+            scene.statistics.subtract(fit.stamps(scene), 1)
+        refitted.append(fit)
+    return refitted
+
+
+def _removed(fit: Fit) -> Removed:
+    trail = min(2 * fit.misfit, _MOST_LEFTOVER)
+    return Removed(fit.x, fit.y, fit.amplitude, (max(trail, _LEAST_CORE_LEFTOVER), trail))
+
+
+def _describe(scene: Scene, hit: Hit, fit: Fit, covariance: Doubles) -> Source:
+    separation, position_angle = scene.field.polar(fit.x, fit.y)
+    to_map = np.eye(3)
+    to_map[1:, 1:] = polar_axes(scene, fit.x, fit.y).T
+    on_map = to_map @ covariance @ to_map.T
+    errors, polar_errors = np.sqrt(on_map.diagonal()), np.sqrt(covariance.diagonal())
+    correlation = on_map / np.outer(errors, errors)
+    return Source(
+        x=fit.x,
+        y=fit.y,
+        flux=float(scene.contrast(fit.amplitude, separation)),
+        snr=hit.snr,
+        search=hit.search,
+        x_err=float(errors[1]),
+        y_err=float(errors[2]),
+        flux_err=float(scene.contrast(errors[0], separation)),
+        flux_x_correlation=float(correlation[0, 1]),
+        flux_y_correlation=float(correlation[0, 2]),
+        x_y_correlation=float(correlation[1, 2]),
+        separation_px=separation,
+        separation_err_px=float(polar_errors[1]),
+        position_angle_deg=float(np.degrees(position_angle)),
+        position_angle_err_deg=float(np.degrees(polar_errors[2] / separation)),
+        separation_angle_correlation=float(covariance[1, 2] / (polar_errors[1] * polar_errors[2])),
+    )

@@ -1,0 +1,59 @@
+"""Everything that an analysis reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from paco_stream.paco.field import Field
+from paco_stream.paco.kernels.layout import disk
+from paco_stream.paco.noise import Rings
+from paco_stream.paco.psf import Psf
+from paco_stream.paco.response import Response
+from paco_stream.paco.statistics import RunningStatistics
+from paco_stream.paco.templates import SubpixelBasis, centred_templates, subpixel_basis
+from paco_stream.values import Coronagraph, Doubles
+
+
+class Optics:
+    """What follows from the PSF and the patch, and holds for the whole sequence."""
+
+    def __init__(self, psf: Psf, radius: int, coronagraph: Coronagraph) -> None:
+        self.psf, self.radius, self.coronagraph = psf, radius, coronagraph
+        self.offsets = disk(radius)
+        self.templates = centred_templates(psf, self.offsets)
+        self.response = Response(psf, self.offsets, self.templates.fixed)
+
+    @cached_property
+    def basis(self) -> SubpixelBasis:
+        return subpixel_basis(self.psf, self.offsets)
+
+    @cached_property
+    def narrower_and_wider(self) -> tuple[Psf, Psf]:
+        return self.psf.scaled(0.98), self.psf.scaled(1.02)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A sequence so far. A source's *amplitude* is its peak in the statistics' own units."""
+
+    statistics: RunningStatistics
+    field: Field
+    optics: Optics
+    rings: Rings
+
+    @property
+    def fwhm(self) -> float:
+        return self.optics.psf.fwhm
+
+    @property
+    def amplitude_of_star(self) -> float:
+        return self.optics.psf.peak * (self.statistics.scale or 1.0)
+
+    def contrast(self, amplitude: Doubles | float, separation: Doubles | float) -> Doubles:
+        return np.asarray(amplitude / self.amplitude_of_star / self.optics.coronagraph.throughput(separation))
+
+    @cached_property
+    def diversity(self) -> Doubles:
+        """For each ring."""
+        return self.field.diversity(self.rings.separations, self.fwhm)

@@ -1,0 +1,236 @@
+"""The two searches, PACO's and the one for bright sources, and the calibrated S/N map that they share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paco_stream.paco.noise import Noise, Pooling
+from paco_stream.paco.scene import Scene
+from paco_stream.paco.sums import FastSums, fast_sums, full_sums
+from paco_stream.paco.track import Track, nearest_patches
+from paco_stream.values import Floats, Mask, Search
+
+LEAST_FRAMES = 8
+LEAST_DIVERSITY = 0.08
+"""Below this the source has moved by less than about half its width, and cannot be told from a speckle."""
+BRIGHT_MARGIN = 1.8
+"""The linear map is not whitened, so its tails are heavier than Student's. Its spread counts this many times."""
+
+_PACO_POOLING = Pooling(reach_fwhm=1.5, reach_fraction=0.1, cell_fwhm2=0.9)
+_BRIGHT_POOLING = Pooling(reach_fwhm=1.0, reach_fraction=0.04, cell_fwhm2=0.7)
+# Peaks this many robust spreads high are kept out of the noise, whether or not they turn out significant.
+_SUSPECT_PACO, _SUSPECT_BRIGHT = 4.0, 4.5
+_MOST_SUSPECTS = 300
+_BRIGHT_ROUNDS = 4
+# The share of a source's envelope that may show up as a ghost: beside its subtracted response, and in PACO's map.
+_GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
+_LEAST_STEADY_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A significant peak."""
+
+    x: float
+    y: float
+    amplitude: float
+    snr: float
+    search: Search
+
+
+@dataclass(frozen=True)
+class Removed:
+    """A source already taken out of the frames, and the share of its core and of its trail that may be left."""
+
+    x: float
+    y: float
+    amplitude: float
+    leftover: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The outcome of searching a scene. `a` and `b` are in the statistics' own units."""
+
+    a: Floats
+    b: Floats
+    snr: Floats
+    hits: list[Hit]
+    paco_noise: Noise
+    """Of b/√a, divided by the root of the ring's diversity."""
+    bright_noise: Noise
+    """Of the linear map, likewise."""
+    quiet: Mask
+    """Where the S/N is known and no source disturbs it."""
+
+
+def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Sequence[Removed] = ()) -> Survey:
+    """Searches with Algorithm 2, or with Algorithm 1 if `full`."""
+    rings, count = scene.rings, scene.statistics.count
+    sums = fast_sums(scene.statistics, scene.field, scene.optics.templates)
+    a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, 1) if full else (sums.a, sums.b)
+    enough = (scene.diversity >= LEAST_DIVERSITY) & (count >= LEAST_FRAMES)
+    enough &= np.isfinite(scene.optics.coronagraph.throughput(rings.separations)) & (rings.separations >= scene.fwhm)
+    # The frames that miss a position also feed its mean. The less the field turns, the more that changes its noise.
+    valid = (a > 0) & (sums.frames >= rings.paint(np.where(enough, count * (1 - scene.diversity / 2), np.inf)))
+    flatten = rings.paint(np.maximum(scene.diversity, 1e-3) ** -0.5)
+
+    glare = np.zeros(a.shape, np.float32)
+    for source in removed:
+        there, _, envelope = scene.optics.response.draw(scene.field, a.shape, source.x, source.y, 0, source.leftover)
+        glare[there] += source.amplitude * envelope
+    bright = _BrightSearch(scene, sums, flatten, glare)
+    bright_hits = bright.run(threshold) if count >= LEAST_FRAMES and enough.any() else []
+
+    sensitivity = np.sqrt(np.where(valid, a, np.nan)) * flatten
+    paco = _PacoSearch(scene, b * flatten**2 / sensitivity, sensitivity, glare)
+    snr, paco_hits = paco.run(threshold, bright_hits)
+
+    bright_hits = [hit for hit in bright_hits if valid[round(hit.y), round(hit.x)] and _persists(scene, hit)]
+    hits = [bright.mark(snr, hit) for hit in bright_hits] + [hit for hit in paco_hits if _persists(scene, hit)]
+    return Survey(a, b, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed)
+
+
+class _BrightSearch:
+    """Looks in a map that is linear in the frames, so that no source can whiten itself away.
+
+    Each suspect's response is subtracted before the noise is measured, brightest first.
+    """
+
+    def __init__(self, scene: Scene, sums: FastSums, flatten: Floats, glare: Floats) -> None:
+        self._scene, self._glare = scene, glare
+        seen = np.where(sums.frames >= max(scene.statistics.count / 8, 1), sums.frames, np.nan)
+        # Turns a mean over the frames that saw a position into a value whose noise depends on separation alone.
+        self._weight = np.sqrt(seen / scene.statistics.count) * flatten
+        self._image = sums.linear / seen * self._weight
+        unknown = np.full(len(scene.rings.separations), np.nan)
+        self.noise = Noise(unknown, unknown)
+
+    def run(self, threshold: float) -> list[Hit]:
+        scene, rings, response = self._scene, self._scene.rings, self._scene.optics.response
+        residual, gain = self._image.copy(), float(response.peak(scene.field, 1e6))
+        ghosts = self._glare * self._weight * np.float32(gain)
+        suspects = []
+        for _ in range(_BRIGHT_ROUNDS):
+            floor = rings.paint(_SUSPECT_BRIGHT * rings.noise(residual, _BRIGHT_POOLING, robust=True).spread)
+            known = len(suspects)
+            for row, column in _peaks(residual, residual > floor + ghosts):
+                height = float(residual[row, column] - ghosts[row, column])
+                if height <= floor[row, column]:
+                    continue
+                x, y, top = _summit(residual, row, column)
+                unit = float(response.peak(scene.field, scene.field.polar(x, y)[0]) * self._weight[row, column])
+                if unit <= 0:
+                    continue
+                faintest = 0.05 * float(floor[row, column]) / top
+                there, image, envelope = response.draw(scene.field, residual.shape, x, y, faintest, (1, 1))
+                weight = self._weight[there] * np.float32(top / unit)
+                residual[there] -= image * weight
+                ghosts[there] += envelope * weight * np.float32(_GHOST_BRIGHT * gain)
+                suspects.append((x, y, top / unit, height, rings.index[row, column]))
+            if len(suspects) == known:
+                break
+        self.noise = rings.noise(residual, _BRIGHT_POOLING, robust=False)
+        hits = [Hit(x, y, size, float(self._snr(height, ring)), "bright") for x, y, size, height, ring in suspects]
+        return [hit for hit in hits if hit.snr >= threshold]
+
+    def mark(self, snr: Floats, hit: Hit) -> Hit:
+        """Raises the map to this search's S/N on the source's core, and returns the hit with the higher of the two."""
+        reach = self._scene.fwhm / 2
+        rows, columns = (slice(max(round(at - reach), 0), round(at + reach) + 1) for at in (hit.y, hit.x))
+        core, own = snr[rows, columns], self._snr(self._image[rows, columns], self._scene.rings.index[rows, columns])
+        search: Search = "paco" if np.any(core > hit.snr) else "bright"
+        np.maximum(core, np.nan_to_num(np.minimum(own, hit.snr), nan=-np.inf), out=core)
+        return Hit(hit.x, hit.y, hit.amplitude, float(np.fmax.reduce(core, axis=None, initial=hit.snr)), search)
+
+    def _snr(self, value: Floats | float, ring: np.ndarray) -> Floats:
+        return self.noise.significance(value / (BRIGHT_MARGIN * self.noise.spread[ring]), ring)
+
+
+class _PacoSearch:
+    """Calibrates b/√a on the parts of each ring that no source disturbs."""
+
+    def __init__(self, scene: Scene, image: Floats, sensitivity: Floats, glare: Floats) -> None:
+        """`sensitivity` turns an amplitude into the units of `image`."""
+        self._scene, self._image, self._sensitivity = scene, image, sensitivity
+        self._glare = glare * sensitivity
+        self.noise = scene.rings.noise(image, _PACO_POOLING, robust=True)
+        self.disturbed = np.zeros(image.shape, bool)
+
+    def run(self, threshold: float, bright: list[Hit]) -> tuple[Floats, list[Hit]]:
+        scene, rings, image = self._scene, self._scene.rings, self._image
+        for hit in bright:
+            self._add_glare(hit.x, hit.y, hit.amplitude, 0)
+        spread = rings.paint(self.noise.spread)
+        if self._glare.any():
+            spread = rings.paint(rings.noise(image, _PACO_POOLING, robust=True, masked=self._glare > spread).spread)
+        suspects: list[tuple[float, float, float, float, np.ndarray]] = []
+        for row, column in _peaks(image, image > min(_SUSPECT_PACO, threshold) * spread, rank=image / spread):
+            height = float(image[row, column] - _GHOST_PACO * self._glare[row, column])
+            x, y, top = _summit(image, row, column)
+            taken = [(hit.x, hit.y) for hit in bright] + [suspect[:2] for suspect in suspects]
+            if height < min(_SUSPECT_PACO, threshold) * spread[row, column] or _near(x, y, taken, scene.fwhm):
+                continue
+            ring = rings.index[row, column]
+            amplitude = top / float(self._sensitivity[row, column] * scene.diversity[ring])
+            self._add_glare(x, y, amplitude, 0.1 * float(spread[row, column]) / top)
+            suspects.append((x, y, amplitude, height, np.array([row, column])))
+        self.disturbed = self._glare > _MASK_LEVEL * spread
+        self.noise = rings.noise(image, _PACO_POOLING, robust=False, masked=self.disturbed)
+        snr = self.noise.significance(image / rings.paint(self.noise.spread), rings.index)
+        needed = self.noise.ratio_for(threshold) * self.noise.spread
+        return snr, [
+            Hit(x, y, amplitude, float(snr[tuple(pixel)]), "paco")
+            for x, y, amplitude, height, pixel in suspects
+            if height >= needed[rings.index[tuple(pixel)]]
+        ]
+
+    def _add_glare(self, x: float, y: float, amplitude: float, faintest: float) -> None:
+        scene = self._scene
+        there, _, envelope = scene.optics.response.draw(scene.field, self._image.shape, x, y, faintest, (1, 1))
+        self._glare[there] += np.float32(amplitude) * envelope * self._sensitivity[there]
+
+
+_MASK_LEVEL = 2.0
+
+
+def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
+    return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
+
+
+def _peaks(image: Floats, high: Mask, rank: Floats | None = None) -> Iterator[tuple[int, int]]:
+    """The (row, column) of the local maxima among the `high` pixels, by falling `rank`, by default by height."""
+    rows, columns = np.nonzero(high)
+    values, highest = image[rows, columns], np.ones(len(rows), bool)
+    for dy, dx in np.ndindex(3, 3):
+        beside = image[(rows + dy - 1).clip(0, len(image) - 1), (columns + dx - 1).clip(0, image.shape[1] - 1)]
+        highest &= ~(beside > values)
+    rows, columns = rows[highest], columns[highest]
+    order = np.argsort(-(image if rank is None else rank)[rows, columns])[:_MOST_SUSPECTS]
+    return zip(rows[order].tolist(), columns[order].tolist(), strict=True)
+
+
+def _summit(image: Floats, row: int, column: int) -> tuple[float, float, float]:
+    """The x, y and height of the parabolas through a peak and its neighbours."""
+    place, top = [float(column), float(row)], float(image[row, column])
+    for axis, line in enumerate((image[row, max(column - 1, 0) : column + 2], image[max(row - 1, 0) : row + 2, column])):
+        if len(line) == 3 and (curvature := float(2 * line[1] - line[0] - line[2])) > 0:
+            shift = float(np.clip((line[2] - line[0]) / (2 * curvature), -0.49, 0.49))
+            place[axis] += shift
+            top += curvature * shift**2 / 2
+    return place[0], place[1], top
+
+
+def _persists(scene: Scene, hit: Hit) -> bool:
+    """Whether the typical frame shows the source. A flash in a few frames moves means, but not medians."""
+    centres, own = nearest_patches(scene, hit.x, hit.y)
+    track = Track(scene, centres, models=0)
+    if hit.search == "bright":
+        scores = track.filtered(scene.optics.templates.fixed)
+    else:
+        scores = track.scores(np.ones((1, 1)))[0][0]
+    on_source = scores[np.arange(len(own)), own]
+    seen = on_source != 0
+    above_median = (on_source - np.median(scores, axis=0)[own])[seen]
+    return bool(seen.any() and np.median(above_median) > _LEAST_STEADY_SHARE * on_source[seen].mean())

@@ -1,0 +1,87 @@
+"""The patches under one track, cut out so that they can be solved again with a source added or removed."""
+
+import numpy as np
+
+from paco_stream.paco.kernels import tracks as kernels
+from paco_stream.paco.kernels.cholesky import workspace
+from paco_stream.paco.kernels.layout import MARGIN
+from paco_stream.paco.kernels.vectors import COLUMN, LANES, aligned_zeros
+from paco_stream.paco.psf import Stamps
+from paco_stream.paco.scene import Scene
+from paco_stream.values import Doubles, Floats, Integers
+
+_FLOAT_BYTES = 4
+
+
+class Track:
+    """Holds time series of the same patches: series 0 is the frames, the others are models.
+
+    A *mixture* is a weighted sum of the series, whose mean and covariance are learned afresh.
+    """
+
+    def __init__(self, scene: Scene, centres: Integers, models: int) -> None:
+        statistics, self._optics = scene.statistics, scene.optics
+        layout, count, size = statistics.layout, statistics.count, len(scene.optics.offsets)
+        self._centres = np.ascontiguousarray(centres)
+        groups = -(-len(centres) // LANES)
+        self._series = np.empty((models + 1, groups, count, size, LANES), np.float32)
+        self._means = np.empty((models + 1, groups, size, LANES), np.float32)
+        self._live = np.empty((groups, size, LANES), np.float32)
+        self._mixed, self._space = aligned_zeros(count * size * LANES + COLUMN), workspace(size, 1)
+        extent, corners = (layout.height, layout.width, layout.stride), np.zeros((count, 2), np.int64)
+        live = np.array([statistics.moments.live.ctypes.data]) + MARGIN * _FLOAT_BYTES
+        # The mean over a single image is that image.
+        self._cut(live, corners, extent, np.empty((groups, 1, size, LANES), np.float32), self._live)
+        self._cut(statistics.moments.frames + MARGIN * _FLOAT_BYTES, corners, extent, self._series[0], self._means[0])
+
+    def set_model(self, index: int, stamps: Stamps) -> None:
+        """`index` counts from 1."""
+        count, size, _ = stamps.images.shape
+        addresses = stamps.images.ctypes.data + np.arange(count) * stamps.images.strides[0]
+        self._cut(addresses, stamps.corners, (size, size, size), self._series[index], self._means[index])
+
+    def patches(self, patch_of_frame: Integers) -> tuple[Floats, Floats]:
+        """[frame, series, pixel]: each frame's own patch less its mean over time, and that mean."""
+        group, lane = np.divmod(patch_of_frame, LANES)
+        live = self._live[group, :, lane][:, None]
+        return self._series[:, group, np.arange(len(group)), :, lane] * live, self._means[:, group, :, lane] * live
+
+    def filtered(self, weights: Floats) -> Floats:
+        """[frame, patch]: a fixed filter on the mean-subtracted frames."""
+        scores = np.einsum("gtkl,gkl->tgl", self._series[0], self._live * weights[:, None])
+        return np.asarray(scores.reshape(len(scores), -1)[:, : len(self._centres)])
+
+    def scores(self, mixtures: Doubles) -> tuple[Floats, Floats]:
+        """Algorithm 2's d as [mixture, frame, patch], and c as [mixture, patch]."""
+        _, groups, count, _, _ = self._series.shape
+        scores = np.empty((len(mixtures), count, groups * LANES), np.float32)
+        precision = np.empty((len(mixtures), groups * LANES), np.float32)
+        kernels.score_mixtures(*self._arguments(mixtures), scores, precision)
+        return scores[..., : len(self._centres)], precision[:, : len(self._centres)]
+
+    def whiten(self, mixture: Doubles, patch_of_frame: Integers, vectors: Floats) -> Doubles:
+        """C^(-1/2) times at most 8 vectors[frame, vector, pixel], as [vector, frame and pixel]."""
+        count, number, size = vectors.shape
+        lanes = np.zeros((count, size, LANES), np.float32)
+        lanes[..., :number] = vectors.transpose(0, 2, 1)
+        kernels.whiten_vectors(*self._arguments(mixture), patch_of_frame, lanes)
+        return lanes.reshape(-1, LANES)[:, :number].T.astype(float)
+
+    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Floats, kernels.Workspace]:
+        psf = self._optics.templates.solved
+        return self._series, weights.astype(np.float32, order="C"), self._live, psf, self._mixed, self._space
+
+    def _cut(self, images: Integers, corners: Integers, extent: tuple[int, int, int], out: Floats, means: Floats) -> None:
+        kernels.cut_patches(images, corners, extent, self._centres, self._optics.offsets, out, means)
+
+
+def distinct(pixels: Integers) -> tuple[Integers, Integers]:
+    """The distinct rows of pixels[:, (x, y)], and where each row is among them."""
+    low = pixels.min(axis=0)
+    _, first, inverse = np.unique((pixels - low) @ (1, 1 << 20), return_index=True, return_inverse=True)
+    return pixels[first], inverse
+
+
+def nearest_patches(scene: Scene, x: float, y: float) -> tuple[Integers, Integers]:
+    """The centres of the patches nearest a map position's track, and which of them each frame uses."""
+    return distinct(np.floor(scene.field.track(x, y) + 0.5).astype(np.int64))
