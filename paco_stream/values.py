@@ -97,6 +97,28 @@ class AccuracyMaps:
 
 
 @dataclass(frozen=True)
+class FinalMaps:
+    detection: DetectionMap
+    oracle: Floats
+    accuracy: AccuracyMaps
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The achievable contrast once more frames are in. It falls between `low` and `high` 80% of the time."""
+
+    separation_px: Doubles
+    achievable: Doubles
+    low: Doubles
+    high: Doubles
+    rotation_deg: float
+    measurable: Mask
+    """Where there will be enough frames and rotation for a limit, even if its value cannot be foreseen yet."""
+    rotation_share: Doubles
+    """The part of the gain that comes from added rotation and not from added frames."""
+
+
+@dataclass(frozen=True)
 class Peak:
     """A peak above the threshold, before any photometry."""
 

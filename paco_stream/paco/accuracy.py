@@ -11,14 +11,14 @@ from paco_stream.values import AccuracyMaps, Floats
 def accuracy_maps(scene: Scene) -> AccuracyMaps:
     templates = gradient_templates(scene.optics.psf, scene.optics.offsets)
     fisher = information_sums(scene.statistics, scene.field, templates)
-    ff = np.where(fisher[..., 0] > 0, fisher[..., 0], np.nan)
-    fx, xx, fy, xy, yy = (fisher[..., entry] / ff for entry in range(1, 6))
+    ff: Floats = np.where(fisher[..., 0] > 0, fisher[..., 0], np.nan)
+    fx, xx, fy, xy, yy = np.moveaxis(fisher[..., 1:] / ff[..., None], -1, 0)
     # Cofactors of the matrix scaled to a first entry of 1, whose products stay within float32's range.
     flux, x, y = xx * yy - xy * xy, yy - fy * fy, xx - fx * fx
     flux_x, flux_y, x_y = fy * xy - fx * yy, fx * xy - fy * xx, fx * fy - xy
     to_contrast = scene.rings.paint(scene.contrast(1.0, scene.rings.separations))
 
-    def root(value: Floats) -> Floats:
+    def root(value: np.ndarray) -> Floats:
         return np.asarray(np.sqrt(np.where(value > 0, value, np.nan)))
 
     unit = to_contrast / root((flux + fx * flux_x + fy * flux_y) * ff)

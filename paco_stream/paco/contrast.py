@@ -37,21 +37,30 @@ def oracle_map(scene: Scene, a: Floats, threshold: float, probability: float) ->
     return np.asarray(scene.rings.paint(level) / np.sqrt(np.where(a > 0, a, np.nan)))
 
 
+def unwhitened_limit(scene: Scene, found: Survey, threshold: float) -> Doubles:
+    """For each ring, the amplitude that PACO would need if a source entered the mean but not the covariance.
+
+    It has the right shape, and is too low by a factor that changes slowly with separation. Injections measure that.
+    """
+    level = found.paco_noise.ratio_for(threshold) * found.paco_noise.spread
+    return np.asarray(level / np.sqrt(scene.rings.median(found.a, found.quiet) * scene.diversity))
+
+
 def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: float) -> ContrastCurve:
     rings = scene.rings
     separations, flatten = rings.separations, np.sqrt(scene.diversity)
     with np.errstate(divide="ignore", invalid="ignore"):
-        precision = rings.median(found.a, found.quiet)
         paco_level = found.paco_noise.ratio_for(threshold) * found.paco_noise.spread * flatten
         bright_unit = found.bright_noise.spread * flatten / scene.optics.response.peak(scene.field, separations)
         bright_limit = BRIGHT_MARGIN * found.bright_noise.ratio_for(threshold) * bright_unit
-        # Right in shape, and too low by a factor that changes slowly with separation: the injections measure it.
-        guess = paco_level / np.sqrt(precision) / scene.diversity
+    guess = unwhitened_limit(scene, found, threshold)
     usable = np.isfinite(guess) & (bright_limit > 0)
     chosen = _choose_rings(np.flatnonzero(usable), scene.fwhm)
 
     plans = [_plan(scene, found.quiet, ring, guess[ring], bright_limit[ring]) for ring in chosen]
-    responses = iter(in_parallel(lambda injection: _respond(scene, injection), [each for plan in plans for each in plan]))
+    responses = iter(
+        in_parallel(lambda injection: _respond(scene, injection), [each for plan in plans for each in plan])
+    )
     limits = np.full((3, len(separations)), np.nan)
     for ring, plan in zip(chosen, plans, strict=True):
         signal, noise = np.transpose([next(responses) for _ in plan], (1, 0, 2))
@@ -68,7 +77,7 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
         limits = np.where(usable, guess, np.nan) * np.exp([np.interp(separations, chosen, ratio) for ratio in ratios])
     achievable, best, worst = scene.contrast(limits, separations)
     oracle = rings.median(oracle_map(scene, found.a, threshold, probability), found.a > 0)
-    # Only the far corners lie beyond this, where no full ring fits.
+    # Only the far corners lie beyond this.
     keep = slice(1, _outermost(scene) + 1)
     return ContrastCurve(
         separations[keep],
@@ -79,6 +88,15 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
         threshold,
         probability,
         scene.optics.coronagraph.corrects,
+    )
+
+
+def relative_limit(scene: Scene, found: Survey, separation: float, position_angle: float) -> float:
+    column, row = np.rint(scene.field.cartesian(separation, position_angle)).astype(int)
+    if not (0 <= row < found.a.shape[0] and 0 <= column < found.a.shape[1] and found.quiet[row, column]):
+        return np.nan
+    return float(
+        np.sqrt(scene.rings.median(found.a, found.quiet)[scene.rings.index[row, column]] / found.a[row, column])
     )
 
 

@@ -11,16 +11,17 @@ from numpy.typing import ArrayLike
 
 from paco_stream.errors import InputError
 from paco_stream.paco.accuracy import accuracy_maps
-from paco_stream.paco.contrast import contrast_curve, oracle_map
+from paco_stream.paco.contrast import contrast_curve, oracle_map, relative_limit
 from paco_stream.paco.extraction import Extraction, extract
 from paco_stream.paco.field import Field
+from paco_stream.paco.forecast import Forecaster
 from paco_stream.paco.noise import Rings
 from paco_stream.paco.psf import Psf
-from paco_stream.paco.scene import Optics, Scene
-from paco_stream.paco.search import LEAST_DIVERSITY, LEAST_FRAMES, Removed, Survey, survey
+from paco_stream.paco.scene import LEAST_DIVERSITY, LEAST_FRAMES, Optics, Scene
+from paco_stream.paco.search import Removed, Survey, survey
 from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.sums import full_sums
-from paco_stream.values import AccuracyMaps, ContrastCurve, Coronagraph, DetectionMap, Floats, Peak, Source
+from paco_stream.values import AccuracyMaps, ContrastCurve, Coronagraph, DetectionMap, Floats, Forecast, Peak, Source
 
 Result = TypeVar("Result")
 
@@ -48,13 +49,11 @@ class Paco:
         model = psf if isinstance(psf, Psf) else Psf(psf)
         if patch_radius is None:
             patch_radius = int(np.clip(round(_RADIUS_PER_FWHM * model.fwhm), PATCH_RADII[0], PATCH_RADII[-1]))
-        if patch_radius not in PATCH_RADII:
-            raise InputError(f"patch_radius must be a whole number from 2 to 7, not {patch_radius!r}")
         if center is not None and (np.shape(center) != (2,) or not np.isfinite(center).all()):
             raise InputError(f"center must be two finite numbers (x, y), not {center!r}")
         self.center = None if center is None else (float(center[0]), float(center[1]))
         self.threshold = _checked_threshold(threshold)
-        self._optics = Optics(model, int(patch_radius), coronagraph or Coronagraph())
+        self._optics = Optics(model, _checked_radius(patch_radius), coronagraph or Coronagraph())
         self._angles: list[float] = []
         self._smears: list[float] = []
         self._blank: Scene | None = None
@@ -79,16 +78,18 @@ class Paco:
         return float(np.degrees(self._scene.field.rotation)) if self._angles else 0.0
 
     def add(self, frame: ArrayLike, angle_deg: float, smear_deg: float = 0.0) -> None:
-        """Takes in one frame, whose angle changed by `smear_deg` during the exposure. A refused frame changes nothing."""
+        """Takes in one frame, whose angle changed by `smear_deg` during the exposure. A refusal changes nothing."""
         if self._removed is not None:
-            raise InputError("add frames to the original sequence, not to the one without its sources")
+            raise InputError("add frames to the original sequence, not to a copy made from it")
         pixels = np.ma.filled(frame.astype(float), np.nan) if isinstance(frame, np.ma.MaskedArray) else frame
         pixels = np.require(pixels, np.float64, ["C", "W", "A", "E"])
         angle, smear = _one_number(angle_deg, "angle_deg"), _one_number(smear_deg, "smear_deg")
         if pixels.ndim != 2:
             raise InputError(f"a frame must have two dimensions, not shape {pixels.shape}")
         if self._blank and pixels.shape != self._blank.rings.index.shape:
-            raise InputError(f"the frame has shape {pixels.shape}, but the sequence has {self._blank.rings.index.shape}")
+            raise InputError(
+                f"the frame has shape {pixels.shape}, but the sequence has {self._blank.rings.index.shape}"
+            )
         if not any(np.isfinite(row).any() for row in pixels):
             raise InputError("the frame has no finite pixel")
         self._blank = self._blank or self._start((pixels.shape[0], pixels.shape[1]))
@@ -116,7 +117,13 @@ class Paco:
         """What the live search finds now, most significant first. These are provisional: see `sources`."""
         scene = self._scene
         return [
-            Peak(hit.x, hit.y, hit.snr, hit.search, float(scene.contrast(hit.amplitude, scene.field.polar(hit.x, hit.y)[0])))
+            Peak(
+                hit.x,
+                hit.y,
+                hit.snr,
+                hit.search,
+                float(scene.contrast(hit.amplitude, scene.field.polar(hit.x, hit.y)[0])),
+            )
             for hit in sorted(self._survey().hits, key=lambda hit: -hit.snr)
         ]
 
@@ -127,6 +134,23 @@ class Paco:
             ("contrast", level, probability),
             lambda: contrast_curve(self._scene, self._survey(), level, probability),
         )
+
+    def forecast(
+        self, future_angles_deg: ArrayLike, threshold: float | None = None, probability: float = 0.5
+    ) -> Forecast:
+        """What `contrast` will give once frames like those so far have been added at these angles."""
+        angles = np.asarray(future_angles_deg, float).ravel()
+        if not np.isfinite(angles).all():
+            raise InputError("future_angles_deg must be finite numbers")
+        curve = self.contrast(threshold, probability)
+        forecaster = self._once(
+            ("forecaster", curve.threshold, probability), lambda: Forecaster(self._scene, self._survey(), curve)
+        )
+        return forecaster.after(np.radians(angles))
+
+    def relative_limit(self, separation_px: float, position_angle_deg: float) -> float:
+        """The limit at one position over that of its whole ring. NaN where it is unknown, as under a source."""
+        return relative_limit(self._scene, self._survey(), separation_px, np.radians(position_angle_deg))
 
     def oracle_map(self, threshold: float | None = None, probability: float = 0.5) -> Floats:
         """The paper's contrast map (Eq. 27), which ignores self-subtraction and cannot be reached."""
@@ -142,13 +166,34 @@ class Paco:
         return list(self._extraction.sources)
 
     def without_sources(self) -> "Paco":
-        """The same sequence with `sources` taken out of its frames, for maps and limits that they do not disturb."""
-        cleaned, twin = self._extraction.cleaned, copy.copy(self)
-        if cleaned.statistics is self._scene.statistics:
-            # Nothing was removed. A snapshot of the shared statistics would cost as much memory as they take.
-            return self
-        twin._angles, twin._smears = list(self._angles), list(self._smears)
-        twin._blank, twin._removed, twin._results = cleaned, self._extraction.removed, {}
+        """The same sequence with `sources` taken out of its frames, for maps and limits that they do not disturb.
+
+        With no source to take out, that is this very object.
+        """
+        found = self._extraction
+        return self._derived(found.cleaned, found.removed) if found.sources else self
+
+    def with_source(self, x: float, y: float, flux: float) -> "Paco":
+        """A copy with a source injected into its frames at a map position, behind the coronagraph."""
+        scene = replace(self._scene, statistics=self._scene.statistics.clone())
+        per_amplitude = float(scene.contrast(1.0, scene.field.polar(x, y)[0]))
+        if not np.isfinite(flux / per_amplitude):
+            raise InputError(
+                f"cannot inject a flux of {flux} at ({x}, {y}): it must be finite, and outside the coronagraph"
+            )
+        scene.statistics.subtract(scene.source_stamps(x, y), -flux / per_amplitude)
+        return self._derived(scene, [])
+
+    def with_patch_radius(self, patch_radius: int) -> "Paco":
+        """A copy that learns its covariances on other patches."""
+        optics = Optics(self._optics.psf, _checked_radius(patch_radius), self._optics.coronagraph)
+        statistics = self._scene.statistics.with_radius(optics.radius, self.fwhm)
+        return self._derived(replace(self._scene, statistics=statistics, optics=optics), [])
+
+    def _derived(self, scene: Scene, removed: list[Removed]) -> "Paco":
+        twin = copy.copy(self)
+        twin._angles, twin._smears, twin._results = list(self._angles), list(self._smears), {}
+        twin._blank, twin._optics, twin._removed = scene, scene.optics, [*(self._removed or ()), *removed]
         return twin
 
     def _start(self, shape: tuple[int, int]) -> Scene:
@@ -166,12 +211,15 @@ class Paco:
         if (blank := self._blank) is None:
             raise InputError("the sequence has no frames yet: call add() first")
         return self._once(
-            "scene", lambda: replace(blank, field=Field(blank.field.center, np.array(self._angles), np.array(self._smears)))
+            "scene",
+            lambda: replace(blank, field=Field(blank.field.center, np.array(self._angles), np.array(self._smears))),
         )
 
     @property
     def _extraction(self) -> Extraction:
-        return self._once("sources", lambda: extract(self._scene, self._survey(full=True), self.threshold))
+        return self._once(
+            "sources", lambda: extract(self._scene, self._survey(full=True), self.threshold, self._removed or [])
+        )
 
     def _survey(self, full: bool = False) -> Survey:
         return self._once(
@@ -210,7 +258,9 @@ class Paco:
 
 def _finer_snr(scene: Scene, found: Survey, a: Floats, b: Floats, oversample: int) -> Floats:
     """Calibrates a finer grid with the noise of the pixel grid, and keeps the marks of the bright search."""
-    nearest = np.ix_(*(np.rint(np.arange(size) / oversample).astype(int).clip(max=size // oversample - 1) for size in a.shape))
+    nearest = np.ix_(
+        *(np.rint(np.arange(size) / oversample).astype(int).clip(max=size // oversample - 1) for size in a.shape)
+    )
     spread = scene.rings.paint(found.paco_noise.spread * np.sqrt(scene.diversity))
 
     def calibrated(a: Floats, b: Floats, spread: Floats, ring: np.ndarray) -> Floats:
@@ -232,3 +282,9 @@ def _checked_threshold(threshold: float) -> float:
     if not 2 <= threshold <= 20:
         raise InputError(f"threshold must lie between 2 and 20, not {threshold!r}")
     return float(threshold)
+
+
+def _checked_radius(patch_radius: int) -> int:
+    if patch_radius not in PATCH_RADII:
+        raise InputError(f"patch_radius must be a whole number from 2 to 7, not {patch_radius!r}")
+    return int(patch_radius)

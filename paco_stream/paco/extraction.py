@@ -22,7 +22,7 @@ class Extraction:
     removed: list[Removed]
 
 
-def extract(scene: Scene, latest: Survey, threshold: float) -> Extraction:
+def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Removed]) -> Extraction:
     """Starts from a full survey of the scene, whose frames are left as they are."""
     if latest.hits:
         scene = replace(scene, statistics=scene.statistics.clone())
@@ -39,7 +39,7 @@ def extract(scene: Scene, latest: Survey, threshold: float) -> Extraction:
         if len(fits) == known:
             break
         fits = _refit_neighbours(scene, fits)
-        latest = survey(scene, threshold, full=True, removed=[_removed(fit) for fit in fits])
+        latest = survey(scene, threshold, full=True, removed=[*earlier, *map(_removed, fits)])
     measurable = np.isfinite(latest.snr)
     sources = [
         _describe(scene, hit, fit, real_covariance(scene, fit, measurable, fits))

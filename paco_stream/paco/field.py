@@ -10,7 +10,7 @@ from paco_stream.values import Doubles
 
 _SMEAR_STEP_PX = 0.5
 _MOST_SMEAR_SAMPLES = 31
-_MOST_ANGLES = 400
+_MOST_ANGLES = 200
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Field:
     def _differences(self) -> Doubles:
         angles = np.sort(self.unwrapped)
         angles = angles[np.linspace(0, len(angles) - 1, min(len(angles), _MOST_ANGLES)).round().astype(int)]
-        return np.abs(angles[:, None] - angles).ravel()
+        return np.asarray(np.abs(angles[:, None] - angles)).ravel()
 
     @cached_property
     def _coarse_differences(self) -> tuple[Doubles, Doubles]:

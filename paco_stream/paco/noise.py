@@ -10,6 +10,8 @@ from paco_stream.values import Doubles, Floats, Integers, Mask
 
 _SAMPLED_IN_FULL_FWHM = 14
 _LEAST_FREEDOM = 5.0
+# The spread also varies by some 6% around a ring, which no number of samples averages out.
+_MOST_FREEDOM = 130.0
 _ROBUST_CLIP, _EFFICIENT_CLIP = 1.2, 3.0
 
 
@@ -60,7 +62,9 @@ class Rings:
     def pixels(self, ring: int) -> Integers:
         """The (x, y) of a ring's sampled pixels, in order around the star."""
         rows, columns = np.divmod(self._sample[self._sample_ring == ring], self.index.shape[1])
-        return np.stack([columns, rows], axis=1)[np.argsort(np.arctan2(rows - self._center[1], columns - self._center[0]))]
+        return np.stack([columns, rows], axis=1)[
+            np.argsort(np.arctan2(rows - self._center[1], columns - self._center[0]))
+        ]
 
     def paint(self, by_ring: Doubles) -> Floats:
         return np.asarray(by_ring.astype(np.float32)[self.index])
@@ -102,7 +106,8 @@ class Rings:
         for clip in [_ROBUST_CLIP] * 6 + [_EFFICIENT_CLIP] * (0 if robust else 3):
             variance = pooled(np.minimum(squares, clip**2 * variance[ring])) / _clipped_variance(clip)
         known = freedom >= _LEAST_FREEDOM
-        return Noise(np.where(known, np.sqrt(variance), np.nan), np.where(known, freedom, np.nan))
+        freedom = 1 / (1 / np.where(known, freedom, np.nan) + 1 / _MOST_FREEDOM)
+        return Noise(np.where(known, np.sqrt(variance), np.nan), freedom)
 
 
 def _clipped_variance(clip: float) -> float:

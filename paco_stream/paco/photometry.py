@@ -7,8 +7,7 @@ import numpy as np
 
 from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.psf import Stamps
-from paco_stream.paco.scene import Scene
-from paco_stream.paco.search import LEAST_DIVERSITY
+from paco_stream.paco.scene import LEAST_DIVERSITY, Scene
 from paco_stream.paco.track import Track, nearest_patches
 from paco_stream.values import Doubles, Mask
 
@@ -19,6 +18,8 @@ _TOLERANCE_SIGMA = 0.02
 # From this many formal errors up, the PSF's own width matters more than the noise, and is fitted too.
 _FIT_WIDTH_ABOVE = 150
 _MOST_EMPTY_POSITIONS = 36
+# However bright the source, a sampled PSF cannot be shifted more accurately than this.
+_LEAST_FLUX_ERROR, _LEAST_POSITION_ERROR_PX = 1e-3, 2e-3
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,12 @@ class Fit:
 
     def stamps(self, scene: Scene) -> Stamps:
         """The fitted source, wings included."""
-        arcs = scene.field.arcs(self.x, self.y)
-        reach = scene.optics.psf.reach + int(np.ptp(arcs, axis=1).max() / 2) + 3
-        stamps = scene.optics.psf.stamps(arcs, reach)
+        stamps = scene.source_stamps(self.x, self.y)
         images = stamps.images * np.float32(self.amplitude)
         if self.widening:
-            images += np.float32(self.widening) * _widening(scene, arcs, reach)
+            images += np.float32(self.widening) * _widening(
+                scene, scene.field.arcs(self.x, self.y), images.shape[1] // 2
+            )
         return Stamps(images, stamps.corners)
 
 
@@ -60,7 +61,9 @@ class _LinearModel:
         centred, middle = psf.stamps(arcs, reach), arcs.mean(axis=1)
         images = [centred.images]
         for step in polar_axes(scene, x, y) * _NUDGE_PX:
-            ahead, behind = (psf.stamps(scene.field.arcs(*((x, y) + side)), reach, middle) for side in (step, -step))
+            ahead, behind = (
+                psf.stamps(scene.field.arcs(x + side[0], y + side[1]), reach, middle) for side in (step, -step)
+            )
             images.append((ahead.images - behind.images) / np.float32(2 * _NUDGE_PX))
         if self._terms == 4:
             images.append(_widening(scene, arcs, reach))
@@ -70,7 +73,7 @@ class _LinearModel:
         self._vectors = np.concatenate([self._varying, self._varying[:, 1:4] + means[:, 1:4]], axis=1)
 
     def solve(self, start: Doubles) -> tuple[Doubles, Doubles]:
-        """The coefficients that give themselves back once they are removed from the statistics, and their covariance."""
+        """The coefficients that come back once they are removed from the statistics, and their covariance."""
         covariance = np.eye(3)
 
         def estimate(coefficients: Doubles) -> tuple[Doubles, Doubles]:
@@ -88,6 +91,11 @@ class _LinearModel:
     def misfit(self, coefficients: Doubles) -> float:
         model = np.einsum("n,tnk->tk", coefficients, self._varying[:, 1:])
         return float(np.sqrt(np.sum((self._varying[:, 0] - model) ** 2) / max(np.sum(model**2), 1e-30)))
+
+
+def refined_amplitude(scene: Scene, x: float, y: float, amplitude: float) -> float:
+    """The fixed point without moving the source."""
+    return float(_LinearModel(scene, x, y, 3).solve(np.array([amplitude, 0, 0]))[0][0])
 
 
 def fit_source(scene: Scene, x: float, y: float, amplitude: float) -> Fit | None:
@@ -121,7 +129,9 @@ def _descend(scene: Scene, x: float, y: float, coefficients: Doubles) -> Fit | N
         else:
             model.move_to(*place)
     widening = float(coefficients[3]) if len(coefficients) == 4 else 0.0
-    return Fit(float(place[0]), float(place[1]), float(coefficients[0]), widening, covariance, model.misfit(coefficients))
+    return Fit(
+        float(place[0]), float(place[1]), float(coefficients[0]), widening, covariance, model.misfit(coefficients)
+    )
 
 
 def real_covariance(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[Fit]) -> Doubles:
@@ -144,7 +154,8 @@ def real_covariance(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[
     # The mean deviation resists an undetected source better than the root mean square. The last factor is Student's.
     scatter = samples.mean(axis=0) * np.sqrt(np.pi / 2) / root_diversity(fit.x, fit.y) * (1 + 0.6 / len(samples))
     scale = scatter / (1, fit.amplitude, fit.amplitude)
-    return np.asarray(fit.covariance * np.outer(scale, scale))
+    floor = np.array([_LEAST_FLUX_ERROR * fit.amplitude, _LEAST_POSITION_ERROR_PX, _LEAST_POSITION_ERROR_PX])
+    return np.asarray(fit.covariance * np.outer(scale, scale) + np.diag(floor**2))
 
 
 def _empty_positions(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[Fit]) -> Doubles:
@@ -153,12 +164,14 @@ def _empty_positions(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence
     for offset in (0, 0.7, -0.7):
         radius = separation + offset * scene.fwhm
         count = int(2 * np.pi * radius / scene.fwhm)
-        ring = scene.field.cartesian(radius, position_angle + 2 * np.pi * (np.arange(count) + abs(offset)) / max(count, 1))
+        ring = scene.field.cartesian(
+            radius, position_angle + 2 * np.pi * (np.arange(count) + abs(offset)) / max(count, 1)
+        )
         ring = ring[np.all((ring >= 0) & (ring <= np.array(measurable.shape[::-1]) - 1), axis=1)]
         clear = np.linalg.norm(ring[:, None] - taken, axis=2).min(axis=1) > scene.fwhm
         found = np.concatenate([found, ring[clear & measurable[tuple(np.rint(ring).astype(int).T[::-1])]]])
         if len(found) >= _MOST_EMPTY_POSITIONS:
-            return found[np.linspace(0, len(found) - 1, _MOST_EMPTY_POSITIONS).astype(int)]
+            return found.take(np.linspace(0, len(found) - 1, _MOST_EMPTY_POSITIONS).astype(int), axis=0)
     return found
 
 
@@ -181,7 +194,7 @@ def _fixed_point(estimate: Callable[[Doubles], tuple[Doubles, Doubles]], start: 
         step = (target - point) / errors
         if np.abs(step).max() < _TOLERANCE_SIGMA:
             return target
-        rate = float(step @ last_step / max(last_step @ last_step, 1e-30))
+        rate = float(step @ last_step) / max(float(last_step @ last_step), 1e-30)
         if rate == 0:
             point, last_step = target, step
         else:

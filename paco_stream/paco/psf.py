@@ -33,11 +33,8 @@ class Psf:
     """An odd square `image` with its peak, of 1, in the middle. `peak` is that peak in the frames' units."""
 
     def __init__(self, data: ArrayLike) -> None:
-        """Takes one image or a stack, of any size and centring. Raises InputError if it shows no star."""
-        planes = np.asarray(data, float)
-        if planes.ndim < 2 or min(planes.shape[-2:]) < 5 or planes.size == 0:
-            raise InputError(f"the PSF must be an image of at least 5 × 5 pixels, or a stack, not shape {planes.shape}")
-        centred = [_centred(plane) for plane in planes.reshape(-1, *planes.shape[-2:])]
+        """Takes an image, a stack or a list of images, of any size and centring. Raises InputError without a star."""
+        centred = [_centred(plane) for plane in _planes(data)]
         reach = min(len(plane) for plane in centred) // 2
         image = np.mean([_crop(plane, reach) for plane in centred], axis=0)
         self.peak = float(image[reach, reach])
@@ -90,6 +87,15 @@ def around_circles(image: Doubles, radii: Doubles) -> Doubles:
     return np.asarray(ndimage.map_coordinates(image, points, order=3))
 
 
+def _planes(data: ArrayLike) -> list[Doubles]:
+    if isinstance(data, list) and data and np.ndim(data[0]) == 2:
+        return [plane for image in data for plane in _planes(image)]
+    stack = np.asarray(data, float)
+    if stack.ndim < 2 or min(stack.shape[-2:]) < 5 or stack.size == 0:
+        raise InputError(f"the PSF must be an image of at least 5 × 5 pixels, or a stack, not shape {stack.shape}")
+    return list(stack.reshape(-1, *stack.shape[-2:]))
+
+
 def _resampler(size: int, at: Doubles) -> Doubles:
     """The matrix that interpolates `size` samples, with zeros beyond them, by a quintic spline."""
     knots = np.arange(-4, size + 4)
@@ -129,7 +135,7 @@ def _centred(plane: Doubles) -> Doubles:
     if min(room) < width / 2:
         raise InputError("the PSF's core is cut by the edge of its image")
     reach = int(np.ceil(min(max(room), _REACH_FWHM * width)))
-    span = np.arange(-reach, reach + 1)
+    span = np.arange(-reach, reach + 1, dtype=np.float64)
     return _resampler(height, centre_y + span) @ plane @ _resampler(length, centre_x + span).T
 
 

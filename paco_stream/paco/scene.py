@@ -8,11 +8,15 @@ import numpy as np
 from paco_stream.paco.field import Field
 from paco_stream.paco.kernels.layout import disk
 from paco_stream.paco.noise import Rings
-from paco_stream.paco.psf import Psf
+from paco_stream.paco.psf import Psf, Stamps
 from paco_stream.paco.response import Response
 from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.templates import SubpixelBasis, centred_templates, subpixel_basis
-from paco_stream.values import Coronagraph, Doubles
+from paco_stream.values import Coronagraph, Doubles, Mask
+
+LEAST_FRAMES = 8
+LEAST_DIVERSITY = 0.08
+"""Below this the source has moved by less than about half its width, and cannot be told from a speckle."""
 
 
 class Optics:
@@ -57,3 +61,14 @@ class Scene:
     def diversity(self) -> Doubles:
         """For each ring."""
         return self.field.diversity(self.rings.separations, self.fwhm)
+
+    def searchable(self, diversity: Doubles, count: int) -> Mask:
+        """The rings where this diversity and this many frames allow an S/N."""
+        separations = self.rings.separations
+        unmasked = np.isfinite(self.optics.coronagraph.throughput(separations)) & (separations >= self.fwhm)
+        return unmasked & (diversity >= LEAST_DIVERSITY) & (count >= LEAST_FRAMES)
+
+    def source_stamps(self, x: float, y: float) -> Stamps:
+        """A source of unit amplitude at a map position, smeared along its arc, with all of its wings."""
+        arcs = self.field.arcs(x, y)
+        return self.optics.psf.stamps(arcs, self.optics.psf.reach + int(np.ptp(arcs, axis=1).max() / 2) + 3)

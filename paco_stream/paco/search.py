@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from paco_stream.paco.noise import Noise, Pooling
+from paco_stream.paco.photometry import refined_amplitude
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.sums import FastSums, fast_sums, full_sums
 from paco_stream.paco.track import Track, nearest_patches
 from paco_stream.values import Floats, Mask, Search
 
-LEAST_FRAMES = 8
-LEAST_DIVERSITY = 0.08
-"""Below this the source has moved by less than about half its width, and cannot be told from a speckle."""
 BRIGHT_MARGIN = 1.8
 """The linear map is not whitened, so its tails are heavier than Student's. Its spread counts this many times."""
 
@@ -26,6 +24,9 @@ _BRIGHT_ROUNDS = 4
 # The share of a source's envelope that may show up as a ghost: beside its subtracted response, and in PACO's map.
 _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
 _LEAST_STEADY_SHARE = 0.3
+_CONFIRMED = 0.6
+# Where a source may add this many spreads to PACO's map, the map is left out of the noise.
+_MASK_LEVEL = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Seque
     rings, count = scene.rings, scene.statistics.count
     sums = fast_sums(scene.statistics, scene.field, scene.optics.templates)
     a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, 1) if full else (sums.a, sums.b)
-    enough = (scene.diversity >= LEAST_DIVERSITY) & (count >= LEAST_FRAMES)
-    enough &= np.isfinite(scene.optics.coronagraph.throughput(rings.separations)) & (rings.separations >= scene.fwhm)
+    enough = scene.searchable(scene.diversity, count)
     # The frames that miss a position also feed its mean. The less the field turns, the more that changes its noise.
     valid = (a > 0) & (sums.frames >= rings.paint(np.where(enough, count * (1 - scene.diversity / 2), np.inf)))
     flatten = rings.paint(np.maximum(scene.diversity, 1e-3) ** -0.5)
@@ -81,7 +81,7 @@ def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Seque
         there, _, envelope = scene.optics.response.draw(scene.field, a.shape, source.x, source.y, 0, source.leftover)
         glare[there] += source.amplitude * envelope
     bright = _BrightSearch(scene, sums, flatten, glare)
-    bright_hits = bright.run(threshold) if count >= LEAST_FRAMES and enough.any() else []
+    bright_hits = bright.run(threshold) if enough.any() else []
 
     sensitivity = np.sqrt(np.where(valid, a, np.nan)) * flatten
     paco = _PacoSearch(scene, b * flatten**2 / sensitivity, sensitivity, glare)
@@ -103,7 +103,7 @@ class _BrightSearch:
         seen = np.where(sums.frames >= max(scene.statistics.count / 8, 1), sums.frames, np.nan)
         # Turns a mean over the frames that saw a position into a value whose noise depends on separation alone.
         self._weight = np.sqrt(seen / scene.statistics.count) * flatten
-        self._image = sums.linear / seen * self._weight
+        self._image = np.asarray(sums.linear / seen * self._weight, np.float32)
         unknown = np.full(len(scene.rings.separations), np.nan)
         self.noise = Noise(unknown, unknown)
 
@@ -111,7 +111,7 @@ class _BrightSearch:
         scene, rings, response = self._scene, self._scene.rings, self._scene.optics.response
         residual, gain = self._image.copy(), float(response.peak(scene.field, 1e6))
         ghosts = self._glare * self._weight * np.float32(gain)
-        suspects = []
+        suspects: list[tuple[float, float, float, float, np.ndarray]] = []
         for _ in range(_BRIGHT_ROUNDS):
             floor = rings.paint(_SUSPECT_BRIGHT * rings.noise(residual, _BRIGHT_POOLING, robust=True).spread)
             known = len(suspects)
@@ -133,7 +133,13 @@ class _BrightSearch:
                 break
         self.noise = rings.noise(residual, _BRIGHT_POOLING, robust=False)
         hits = [Hit(x, y, size, float(self._snr(height, ring)), "bright") for x, y, size, height, ring in suspects]
-        return [hit for hit in hits if hit.snr >= threshold]
+        # A speckle that flickers can stand out here. Whitening, with the source taken out first, leaves little of it.
+        return [
+            hit
+            for hit in hits
+            if hit.snr >= threshold
+            and refined_amplitude(scene, hit.x, hit.y, hit.amplitude) > _CONFIRMED * hit.amplitude
+        ]
 
     def mark(self, snr: Floats, hit: Hit) -> Hit:
         """Raises the map to this search's S/N on the source's core, and returns the hit with the higher of the two."""
@@ -192,9 +198,6 @@ class _PacoSearch:
         self._glare[there] += np.float32(amplitude) * envelope * self._sensitivity[there]
 
 
-_MASK_LEVEL = 2.0
-
-
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
     return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
 
@@ -214,7 +217,9 @@ def _peaks(image: Floats, high: Mask, rank: Floats | None = None) -> Iterator[tu
 def _summit(image: Floats, row: int, column: int) -> tuple[float, float, float]:
     """The x, y and height of the parabolas through a peak and its neighbours."""
     place, top = [float(column), float(row)], float(image[row, column])
-    for axis, line in enumerate((image[row, max(column - 1, 0) : column + 2], image[max(row - 1, 0) : row + 2, column])):
+    for axis, line in enumerate(
+        (image[row, max(column - 1, 0) : column + 2], image[max(row - 1, 0) : row + 2, column])
+    ):
         if len(line) == 3 and (curvature := float(2 * line[1] - line[0] - line[2])) > 0:
             shift = float(np.clip((line[2] - line[0]) / (2 * curvature), -0.49, 0.49))
             place[axis] += shift

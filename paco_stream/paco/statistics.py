@@ -90,9 +90,21 @@ class RunningStatistics:
         twin = copy.copy(self)
         twin.frames = [self._blank(skew=index * 5 % 64) for index in range(self.count)]
         twin._mean, twin._comoments = self._blank(), aligned_zeros(len(self._comoments))
-        pairs = [(twin._comoments, self._comoments), (twin._mean, self._mean), *zip(twin.frames, self.frames, strict=True)]
+        pairs = [
+            (twin._comoments, self._comoments),
+            (twin._mean, self._mean),
+            *zip(twin.frames, self.frames, strict=True),
+        ]
         in_parallel(lambda pair: np.copyto(*pair), pairs)
         twin._moments = twin._bundle(self.moments.live)
+        return twin
+
+    def with_radius(self, radius: int, fwhm: float) -> "RunningStatistics":
+        """The same frames, learned on other patches."""
+        twin = RunningStatistics(self._missing.shape, radius, fwhm)
+        for frame in self.frames:
+            twin.add(np.where(self._view(self.moments.live) > 0, self._view(frame), np.nan).astype(float))
+        twin.scale *= self.scale
         return twin
 
     def subtract(self, stamps: Stamps, amplitude: float) -> None:

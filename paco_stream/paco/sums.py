@@ -48,7 +48,9 @@ def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates)
     return FastSums(a, b, linear, frames)
 
 
-def full_sums(statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int) -> tuple[Floats, Floats]:
+def full_sums(
+    statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int
+) -> tuple[Floats, Floats]:
     """Algorithm 1: a and b on a grid `oversample` times finer than the pixels."""
     layout, turns = statistics.layout, field.turns(oversample)
     sky = np.zeros((layout.height * oversample, layout.width * oversample, 2), np.float32)

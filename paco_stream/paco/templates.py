@@ -16,7 +16,7 @@ _BASIS_ERROR = 1e-4
 
 @dataclass(frozen=True)
 class SubpixelBasis:
-    """A few patches whose combinations give the PSF at any fraction of a pixel, so that one factorisation serves all."""
+    """A few patches that combine to the PSF at any fraction of a pixel, so that one factorisation serves all."""
 
     templates: Templates
     entries: int
@@ -25,7 +25,7 @@ class SubpixelBasis:
 
 
 def centred_templates(psf: Psf, offsets: Integers) -> Templates:
-    """The centred PSF, and the bright-source filter: that less its mean, which is blind to the changing halo."""
+    """The centred PSF, and as the bright-source filter that less its mean, which ignores the halo."""
     patch = psf.patches(offsets)[0].astype(np.float32, order="C")
     return Templates(patch[0], patch, patch[0] - patch.mean())
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paco_stream.paco.kernels import tracks as kernels
-from paco_stream.paco.kernels.cholesky import workspace
+from paco_stream.paco.kernels.cholesky import Workspace, workspace
 from paco_stream.paco.kernels.layout import MARGIN
 from paco_stream.paco.kernels.vectors import COLUMN, LANES, aligned_zeros
 from paco_stream.paco.psf import Stamps
@@ -67,11 +67,13 @@ class Track:
         kernels.whiten_vectors(*self._arguments(mixture), patch_of_frame, lanes)
         return lanes.reshape(-1, LANES)[:, :number].T.astype(float)
 
-    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Floats, kernels.Workspace]:
+    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Floats, Workspace]:
         psf = self._optics.templates.solved
         return self._series, weights.astype(np.float32, order="C"), self._live, psf, self._mixed, self._space
 
-    def _cut(self, images: Integers, corners: Integers, extent: tuple[int, int, int], out: Floats, means: Floats) -> None:
+    def _cut(
+        self, images: Integers, corners: Integers, extent: tuple[int, int, int], out: Floats, means: Floats
+    ) -> None:
         kernels.cut_patches(images, corners, extent, self._centres, self._optics.offsets, out, means)
 
 

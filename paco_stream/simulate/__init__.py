@@ -1,0 +1,1 @@
+"""Synthetic observations, and replays of real ones."""

@@ -54,7 +54,7 @@ class Camera:
         self._turbulence = _normalised((4 + frequency**2) ** (-11 / 12) * corrected)
         self._to_image = self._transforms(shape, *center)
         self._static, self._drifting = self._screen(self._polish), self._screen(self._polish)
-        self._log_seeing = self._random.normal()
+        self._log_seeing = np.asarray(self._random.normal())
         self._mean_halo = np.mean([self._intensity(self._screen(self._turbulence)) for _ in range(24)], axis=0)
 
     def psf(self, size: int = 49) -> Doubles:
@@ -69,7 +69,11 @@ class Camera:
     def companion(self, separation_px: float, position_angle_deg: float, angles_deg: Doubles) -> Doubles:
         """A copy of the star on the sky, averaged over the derotation angles that one exposure passes through."""
         turned = np.radians(position_angle_deg - np.atleast_1d(angles_deg))
-        places = zip(self._center[0] - separation_px * np.sin(turned), self._center[1] + separation_px * np.cos(turned), strict=True)
+        places = zip(
+            self._center[0] - separation_px * np.sin(turned),
+            self._center[1] + separation_px * np.cos(turned),
+            strict=True,
+        )
         return np.asarray(np.mean([self.point_source(x, y) for x, y in places], axis=0))
 
     def expose(self, sky: Doubles | float = 0.0, seeing: float = 1.0) -> Doubles:
@@ -77,7 +81,9 @@ class Camera:
         conditions = self._conditions
         self._drifting = _wander(self._drifting, self._screen(self._polish), conditions.drift_frames)
         self._log_seeing = _wander(self._log_seeing, self._random.normal(), 6.0)
-        turbulence = conditions.turbulence_rad * (seeing * np.exp(conditions.seeing_scatter * self._log_seeing)) ** (5 / 6)
+        turbulence = conditions.turbulence_rad * (seeing * np.exp(conditions.seeing_scatter * self._log_seeing)) ** (
+            5 / 6
+        )
         aberrations = conditions.static_rad * self._static + conditions.drifting_rad * self._drifting
         # An exposure averages many turbulent screens: their mean halo, and a little that has not averaged out.
         instant = np.mean([self._intensity(self._screen(self._turbulence)) for _ in range(_HALO_SCREENS)], axis=0)
@@ -97,7 +103,9 @@ class Camera:
     def _screen(self, spectrum: Doubles) -> Doubles:
         return np.asarray(fft.ifft2(fft.fft2(self._random.normal(size=spectrum.shape)) * spectrum).real)
 
-    def _transforms(self, shape: tuple[int, int], x: float, y: float) -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
+    def _transforms(
+        self, shape: tuple[int, int], x: float, y: float
+    ) -> tuple[NDArray[np.complex128], NDArray[np.complex128]]:
         """The matrices that carry the pupil to the pixels, for a source at (x, y)."""
         rows, columns = (
             np.exp(-2j * np.pi * np.outer((np.arange(size) - at) / self._resolution, self._coordinates))

@@ -144,7 +144,9 @@ def _factorise(matrix: Pointer, pivots: Pointer, size: int, rows: int) -> None:
 
 
 @helper
-def _back_substitute(matrix: Pointer, pivots: Pointer, size: int, row: int, gain: Vector, out: Pointer, at: int) -> None:
+def _back_substitute(
+    matrix: Pointer, pivots: Pointer, size: int, row: int, gain: Vector, out: Pointer, at: int
+) -> None:
     """out[at:] = gain × L⁻ᵀ z, z being that row of the matrix."""
     last = size - 1
     tail = load(matrix, entry(row, last)) * gain * load(pivots, last * LANES)

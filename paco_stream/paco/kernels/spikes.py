@@ -27,7 +27,9 @@ def _median_around(image: Floats, y: int, x: int, reach: int, absolute: bool, or
 
 
 @kernel
-def repair(deviation: Floats, squares: Floats, freedom: int, sharpness: float, out: Floats, top: int, bottom: int) -> None:
+def repair(
+    deviation: Floats, squares: Floats, freedom: int, sharpness: float, out: Floats, top: int, bottom: int
+) -> None:
     """Copies `deviation` to `out`, with the median of the neighbours in place of a NaN or a spike. All are [y, x].
 
     `deviation` is the frame less the mean of other frames, whose variance is `squares / freedom`; with no degree

@@ -48,7 +48,10 @@ def cut_patches(
     for i in range(size):
         steps[i] = offsets[i, 0] * stride + offsets[i, 1]
     for group in range(groups):
-        series, mean = advance(pointer(out), group * count * size * LANES), advance(pointer(means), group * size * LANES)
+        series, mean = (
+            advance(pointer(out), group * count * size * LANES),
+            advance(pointer(means), group * size * LANES),
+        )
         for i in range(size):
             store(mean, i * LANES, splat(0))
         for t in range(count):
@@ -56,7 +59,10 @@ def cut_patches(
             for i in range(size):
                 store(patches, i * LANES, splat(0))
             for lane in range(min(LANES, len(centres) - group * LANES)):
-                x, y = centres[group * LANES + lane, 0] - corners[t, 0], centres[group * LANES + lane, 1] - corners[t, 1]
+                x, y = (
+                    centres[group * LANES + lane, 0] - corners[t, 0],
+                    centres[group * LANES + lane, 1] - corners[t, 1],
+                )
                 centre = advance(at_address(images[t]), y * stride + x)
                 if radius <= x < width - radius and radius <= y < height - radius:
                     for i in range(size):
@@ -139,7 +145,11 @@ def score_mixtures(
     for group in range(groups):
         for k in range(len(weights)):
             gain = _solve_mixture(series, weights[k], group, live, psf, mixed, space)
-            store(pointer(precision), (k * groups + group) * LANES, gain * whitened_product(pointer(space.matrix), size, 0, 0))
+            store(
+                pointer(precision),
+                (k * groups + group) * LANES,
+                gain * whitened_product(pointer(space.matrix), size, 0, 0),
+            )
             for t in range(count):
                 total = splat(0)
                 for i in range(size):

@@ -125,11 +125,13 @@ _define_arithmetic("fdiv", operator.truediv)
 
 pointer = intrinsic(
     lambda _, array: (
-        _POINTER(array),
-        lambda context, builder, _, values: context.make_array(array)(context, builder, values[0]).data,
+        (
+            _POINTER(array),
+            lambda context, builder, _, values: context.make_array(array)(context, builder, values[0]).data,
+        )
+        if array.dtype == types.float32 and array.layout == "C"
+        else None
     )
-    if array.dtype == types.float32 and array.layout == "C"
-    else None
 )
 """The start of a contiguous float32 array that the caller of the kernel owns."""
 

@@ -1,17 +1,13 @@
-"""The long Monte Carlo runs behind docs/validation.md: python -m benchmarks.statistics null|recovery|photometry."""
+"""The long Monte Carlo runs behind docs/validation.md: python -m benchmarks.detection CLAIM."""
 
 import argparse
-import os
 import sys
 import zlib
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-
-# Trials run side by side, one a core.
-os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import numpy as np
 
+from benchmarks.pool import run_each
 from tests import trials
 from tests.scenes import REAL_DATA
 
@@ -55,7 +51,9 @@ def bright(run, setups, count):
 
 
 def photometry(run, setups, count):
-    print("| noise | frames | rotation | × limit | S/N | flux bias | 1σ covers flux, x, y | ghosts |\n" + "|---" * 8 + "|")
+    print(
+        "| noise | frames | rotation | × limit | S/N | flux bias | 1σ covers flux, x, y | ghosts |\n" + "|---" * 8 + "|"
+    )
     for setup in setups:
         for factor in (2, 6, 1000):
             rows = np.array(run(partial(trials.photometry_trial, factor=factor), setup, count))
@@ -63,7 +61,10 @@ def photometry(run, setups, count):
             bias, covered = rows[:, 1].mean() - 1, (np.abs(rows[:, 2:5]) < 1).mean(axis=0)
             passed = abs(bias) < 0.05 and (factor == 1000 or (covered.min() >= 0.6 and covered.max() <= 0.76))
             coverage = ", ".join(f"{share:.0%}" for share in covered)
-            yield passed, [*setup, factor, f"{np.median(rows[:, 0]):.0f}", f"{bias:+.1%}", coverage, int(rows[:, 5].sum())]
+            yield (
+                passed,
+                [*setup, factor, f"{np.median(rows[:, 0]):.0f}", f"{bias:+.1%}", coverage, int(rows[:, 5].sum())],
+            )
 
 
 def main():
@@ -76,15 +77,14 @@ def main():
     options = parser.parse_args()
     setups = [setup for setup in SETUPS if any(part in "-".join(map(str, setup)) for part in options.only)]
     missed = 0
-    with ProcessPoolExecutor() as pool:
 
-        def run(trial, setup, count):
-            first = zlib.crc32(repr((setup, options.seed)).encode())
-            return list(pool.map(partial(trial, setup), range(first, first + count)))
+    def run(trial, setup, count):
+        first = zlib.crc32(repr((setup, options.seed)).encode())
+        return run_each(partial(trial, setup), range(first, first + count))
 
-        for passed, cells in claims[options.claim](run, setups, options.trials):
-            print("|", " | ".join(map(str, cells)), "|" if passed else "| MISSED", flush=True)
-            missed += not passed
+    for passed, cells in claims[options.claim](run, setups, options.trials):
+        print("|", " | ".join(map(str, cells)), "|" if passed else "| MISSED", flush=True)
+        missed += not passed
     sys.exit(1 if missed else 0)
 
 

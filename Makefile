@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: demo test lint schemas bench validation
+
+demo: $(READY)
+	$(BIN)/paco-stream demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: $(READY)
+	$(BIN)/python -m paco_stream.workflows.schemas schemas
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+
+validation: $(READY)
+	$(BIN)/python -m benchmarks.detection null recovery bright photometry
+	$(BIN)/python -m benchmarks.verdicts
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

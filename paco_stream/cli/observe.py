@@ -1,0 +1,65 @@
+"""Commands that run the daemon."""
+
+import logging
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from paco_stream.cli import options
+from paco_stream.cli.printing import DETECTION_COLUMNS, print_table
+
+
+def watch(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the FITS files arrive.")],
+    config: options.ConfigFile = None,
+    data_dir: options.DataDir = None,
+    psf: options.Psf = None,
+    psf_scale: options.PsfScale = None,
+    center: options.Center = None,
+    pixel_scale_mas: options.PixelScale = None,
+    angle_offset_deg: options.AngleOffset = None,
+) -> None:
+    """Watch a folder: publish live maps, and record detections when each sequence ends."""
+    settings = options.configure(
+        config,
+        data_dir,
+        psf=psf,
+        psf_scale=psf_scale,
+        center=center,
+        pixel_scale_mas=pixel_scale_mas,
+        angle_offset_deg=angle_offset_deg,
+    )
+    from paco_stream.daemon.daemon import Daemon
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("paco_stream").setLevel(logging.INFO)
+    daemon = Daemon(folder, settings)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: daemon.stop())
+    daemon.run()
+
+
+def demo(
+    config: options.ConfigFile = None,
+    output: Annotated[Path, Option(help="Each run gets a new folder in here.")] = Path("paco-demo"),
+    interval: options.Interval = 0.25,
+) -> None:
+    """Observe a simulated star through the real daemon, until the verdict says to stop."""
+    from paco_stream.store.queries import find_detections
+    from paco_stream.workflows.demo import PLANET, demo_config, run_demo
+
+    settings = demo_config(options.configure(config), output)
+    print(f"Planet: {PLANET.separation_mas:g} mas, PA {PLANET.position_angle_deg:g}°, contrast {PLANET.contrast:g}.")
+    print("Starting the daemon. The first run compiles its kernels, which takes some seconds.", flush=True)
+    candidates = ""
+    for message in run_demo(settings, interval):
+        data = message.data
+        if message.topic == "detections":
+            candidates = "".join(f" | candidate {each['id']}: S/N {each['snr']:.1f}" for each in data["detections"])
+        elif message.topic == "verdict":
+            print(f"{data['n_frames']:3d} {data['rotation_deg']:4.1f}°  {data['reason']}{candidates}", flush=True)
+    print("\nFinal detections in the database:")
+    print_table(DETECTION_COLUMNS, find_detections(settings).rows, "none")
+    print(f"\nAsk again with: paco-stream query detections --data-dir {settings.data_dir}")

@@ -1,0 +1,82 @@
+"""The options that several commands share."""
+
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from paco_stream.errors import InputError
+
+if TYPE_CHECKING:
+    from paco_stream import config
+    from paco_stream.ingest.generic import Supplied
+    from paco_stream.sky import Pointing
+
+ConfigFile = Annotated[Path | None, Option("--config", help="A TOML configuration file.")]
+DataDir = Annotated[Path | None, Option(help="Where products, state and the database go. Default: paco-data.")]
+Psf = Annotated[Path | None, Option(help="A FITS image of the star off the coronagraph.")]
+PsfScale = Annotated[float | None, Option(help="Turns the PSF into the star's flux in one science frame.")]
+Center = Annotated[
+    tuple[float, float] | None, Option(metavar="X Y", help="The star's pixel, from 0. Default: the middle.")
+]
+PixelScale = Annotated[float | None, Option(help="The size of a pixel on the sky.")]
+AngleOffset = Annotated[float | None, Option(help="Added to each angle to give the derotation angle.")]
+Angles = Annotated[Path | None, Option(help="A cube's angles in degrees: FITS, or text with one a line.")]
+Target = Annotated[str | None, Option(help="A cube's target. Default: its OBJECT keyword, or its name.")]
+Start = Annotated[
+    datetime | None,
+    Option(parser=datetime.fromisoformat, metavar="TIME", help="When a cube began, as 2027-01-31T02:30 (UTC)."),
+]
+Control = Annotated[str | None, Option(help="The daemon's control socket. Default: tcp://127.0.0.1:5557.")]
+Interval = Annotated[float, Option(min=0, help="Seconds between files.")]
+Ra = Annotated[str, Option(help="Right ascension (ICRS): degrees, or hours as 05:47:17.")]
+Dec = Annotated[str, Option(help="Declination: degrees, or as -51:03:59.")]
+Site = Annotated[
+    str | None, Option(help="An observatory such as paranal, or LATITUDE,LONGITUDE. Default: the configuration's.")
+]
+Night = Annotated[
+    date | None,
+    Option("--night", "--date", parser=date.fromisoformat, metavar="YYYY-MM-DD", help="The date of the evening."),
+]
+Seed = Annotated[int, Option(min=0, help="For the random numbers.")]
+
+
+def configure(
+    file: Path | None, data_dir: Path | None = None, *, control: str | None = None, **instrument: Any
+) -> "config.Config":
+    from paco_stream.config import load_config
+
+    options = {f"instrument.{key}": value for key, value in instrument.items()}
+    return load_config(file, options | {"data_dir": data_dir, "network.control": control})
+
+
+def supplied(angles: Path | None, target: str | None = None, start: datetime | None = None) -> "Supplied":
+    from paco_stream.ingest.fits_file import read_angles
+    from paco_stream.ingest.generic import Supplied
+
+    return Supplied(
+        read_angles(angles) if angles else None, target, start and start.replace(tzinfo=start.tzinfo or UTC)
+    )
+
+
+def pointing(ra: str, dec: str, site: str | None, configured: "config.Site", default: str | None = None) -> "Pointing":
+    from paco_stream.sky import Pointing, observatory, parse_degrees
+
+    if site is None and configured.latitude_deg is not None and configured.longitude_deg is not None:
+        place = configured.latitude_deg, configured.longitude_deg
+    elif (site := site or default) is None:
+        raise InputError("give --site, or site.latitude_deg and site.longitude_deg in the configuration")
+    elif "," in site:
+        latitude, _, longitude = site.partition(",")
+        place = parse_degrees(latitude, "the latitude", limit=90), parse_degrees(longitude, "the longitude")
+    else:
+        place = observatory(site)
+    return Pointing(parse_degrees(ra, "--ra", hours=True), parse_degrees(dec, "--dec", limit=90), *place)
+
+
+def tonight(at: "Pointing") -> date:
+    """The night in progress or, from 6 in the morning, the coming one."""
+    from paco_stream.sky import night_of
+
+    return night_of(datetime.now(UTC) + timedelta(hours=6), at.longitude_deg)

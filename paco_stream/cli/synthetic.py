@@ -1,0 +1,90 @@
+"""Commands that play the camera."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from paco_stream.cli import options
+from paco_stream.errors import InputError
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder to write into.")]
+
+
+def simulate(
+    folder: Folder,
+    config: options.ConfigFile = None,
+    frames: Annotated[int, Option(min=1, max=100_000)] = 60,
+    exposure_s: Annotated[float, Option(min=0.001, max=3600)] = 60,
+    size: Annotated[int, Option(min=32, max=2048, help="The frames' side in pixels.")] = 128,
+    target: Annotated[str, Option(help="Its name.")] = "Simulated star",
+    ra: options.Ra = "86.8212",
+    dec: options.Dec = "-42",
+    site: options.Site = None,
+    night: options.Night = None,
+    start_minutes: Annotated[float | None, Option(help="From the transit. Default: centred on it.")] = None,
+    companion: Annotated[
+        list[str] | None,
+        Option(metavar="MAS,PA,CONTRAST", help="Repeat for several, or give none. Default: 400,60,5e-5."),
+    ] = None,
+    seed: options.Seed = 0,
+    interval: options.Interval = 0,
+) -> None:
+    """Write a simulated coronagraphic observation: a PSF, then one file for each frame."""
+    from paco_stream.simulate.observation import Companion, Observation
+    from paco_stream.simulate.replay import deliver
+
+    settings = options.configure(config)
+    try:
+        companions = [
+            Companion(*map(float, text.split(","))) for text in companion or ["400,60,5e-5"] if text != "none"
+        ]
+    except (TypeError, ValueError):
+        raise InputError("--companion takes separation, position angle and contrast, such as 400,60,5e-5") from None
+    pointing = options.pointing(ra, dec, site, settings.site, default="paranal")
+    observation = Observation(
+        night=night or options.tonight(pointing),
+        target=target,
+        pointing=pointing,
+        n_frames=frames,
+        exposure_s=exposure_s,
+        start_minutes=start_minutes,
+        size=size,
+        pixel_scale_mas=settings.instrument.pixel_scale_mas or Observation.pixel_scale_mas,
+        companions=tuple(companions),
+        seed=seed,
+    )
+    _announce(deliver(observation.files(), folder, interval), folder)
+
+
+def replay(
+    source: Annotated[Path, Argument(help="A cube, or a folder of FITS files.")],
+    folder: Folder,
+    config: options.ConfigFile = None,
+    angles: options.Angles = None,
+    psf: options.Psf = None,
+    target: options.Target = None,
+    start: options.Start = None,
+    exposure_s: Annotated[
+        float | None, Option(min=0.001, help="Of a cube's frames. Default: its EXPTIME, or 10.")
+    ] = None,
+    interval: options.Interval = 1,
+) -> None:
+    """Write an existing cube or night into a folder, a file at a time."""
+    from paco_stream.simulate import replay as replaying
+
+    settings = options.configure(config)
+    if source.is_dir():
+        if angles or psf or target or start or exposure_s:
+            raise InputError(
+                "a folder is replayed as it is: --angles, --psf, --target, --start and --exposure-s are for a cube"
+            )
+        files = replaying.files_of_night(source, settings)
+    else:
+        files = replaying.files_of_cube(source, settings, options.supplied(angles, target, start), psf, exposure_s)
+    _announce(replaying.deliver(files, folder, interval), folder)
+
+
+def _announce(paths: Iterable[Path], folder: Path) -> None:
+    print(f"wrote {sum(1 for _ in paths)} files to {folder}")

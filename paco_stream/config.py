@@ -1,0 +1,271 @@
+"""The configuration: its keys, their defaults, and the reader of its TOML file."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from paco_stream.errors import InputError
+
+
+def _from_file_folder(path: Path, info: ValidationInfo) -> Path:
+    return (Path(info.context or ".") / path.expanduser()).absolute()
+
+
+def _on_this_machine(address: str) -> str:
+    if address.startswith("ipc://"):
+        return address
+    parts = urlsplit(address)
+    host, _, port = parts.netloc.rpartition(":")
+    if parts.scheme != "tcp" or not (port == "*" or (port.isdigit() and int(port) < 65536)):
+        raise ValueError(f"{address!r} is not of the form tcp://127.0.0.1:5555")
+    host = "127.0.0.1" if host == "localhost" else host
+    if not (host.startswith("127.") and ip_address(host).is_loopback):
+        raise ValueError(f"{address} is not on loopback, and the sockets have no access control: use an ssh tunnel")
+    return f"tcp://{host}:{port}"
+
+
+def target_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spaces or underscores."""
+    return "".join(name.replace("_", " ").casefold().split())
+
+
+LocalPath = Annotated[Path, AfterValidator(_from_file_folder)]
+Address = Annotated[str, AfterValidator(_on_this_machine)]
+Error = Annotated[float, Field(ge=0)] | None
+UtcTime = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC))]
+Calibration = Literal["psf", "center", "sky"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                elsewhere = [
+                    name
+                    for name, field in Config.model_fields.items()
+                    if key in getattr(field.annotation, "model_fields", ())
+                ]
+                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1, cutoff=0)[0]
+                hint = f"it belongs under [{elsewhere[0]}]" if elsewhere else f"did you mean {nearest!r}?"
+                raise ValueError(f"unknown key {key!r}: {hint}")
+        return data
+
+
+class Keywords(Section):
+    """The header keyword for each thing that the generic instrument reads."""
+
+    target: str = "OBJECT"
+    start: str = "DATE-OBS"
+    exposure: str = "EXPTIME"
+    angle: str = "PARANG"
+    ra: str = "RA"
+    dec: str = "DEC"
+    latitude: str = "OBSGEO-B"
+    longitude: str = "OBSGEO-L"
+    kind: str = "IMAGETYP"
+    filter: str = "FILTER"
+    pixel_scale_mas: str = "PIXMAS"
+    planned_end: str = "BLOCKEND"
+
+
+class Instrument(Section):
+    name: Literal["generic"] = "generic"
+    pixel_scale_mas: PositiveFloat | None = None
+    """Without it, or its keyword, separations are given in pixels only."""
+    center: tuple[float, float] | None = None
+    """The star's 0-based (x, y) in the file. By default the middle of the frame."""
+    angle_offset_deg: float = 0.0
+    """D = angle_sign × the header's angle + angle_offset_deg."""
+    angle_sign: Literal[1, -1] = 1
+    mirror: bool = False
+    """Flip each frame and PSF left to right, for a camera that shows east to the right of north."""
+    psf: LocalPath | None = None
+    """By default, the PSF frames that arrive in the folder."""
+    psf_scale: PositiveFloat = 1.0
+    """Turns the PSF into the star's flux in one science frame. If left out, PSF frames are scaled by exposure time."""
+    fwhm_px: float = Field(4.5, ge=2, le=20)
+    """Of the model PSF that stands in until a measured one exists."""
+    saturation: float | None = None
+    """Pixels at or above this value count as missing."""
+    center_error_px: Error = None
+    pixel_scale_error_mas: Error = None
+    true_north_error_deg: Error = None
+    calibrations: tuple[Calibration, ...] = ("psf",)
+    """The frames that each target needs. A verdict to stop lists those not yet seen."""
+    keywords: Keywords = Keywords()
+
+
+class Mask(Section):
+    """The coronagraph."""
+
+    inner_working_angle_mas: float = Field(0, ge=0)
+    separation_mas: tuple[Annotated[float, Field(ge=0)], ...] = ()
+    transmission: tuple[Annotated[float, Field(ge=0, le=1.5)], ...] = ()
+    """The fraction of a companion's light that passes, at each of `separation_mas`."""
+
+    @model_validator(mode="after")
+    def _is_a_curve(self) -> Self:
+        if len(self.separation_mas) != len(self.transmission) or sorted(set(self.separation_mas)) != [
+            *self.separation_mas
+        ]:
+            raise ValueError("separation_mas must increase, and have one transmission for each value")
+        return self
+
+
+class Site(Section):
+    latitude_deg: float | None = Field(None, ge=-90, le=90)
+    """With `longitude_deg` (positive east), used where the headers give no site."""
+    longitude_deg: float | None = Field(None, ge=-180, le=360)
+    min_altitude_deg: float = Field(20, ge=0, lt=90)
+    max_altitude_deg: float = Field(90, gt=0, le=90)
+    twilight_deg: float = Field(-12, ge=-18, le=90)
+    """The Sun's altitude at which observing ends."""
+
+
+class Detection(Section):
+    threshold: float = Field(5, ge=2, le=20)
+    probability: float = Field(0.5, ge=0.01, le=0.99)
+    """The chance of finding a source at the contrast limit."""
+    patch_radius: int | None = Field(None, ge=2, le=7)
+    """By default 0.9 times the PSF's FWHM."""
+
+
+class Sequence(Section):
+    idle_timeout_s: PositiveFloat = 600
+    """Beyond the time that the next file is due."""
+    keep_frames_days: float = Field(7, ge=1)
+    """How long `data_dir` keeps its copy of a finished sequence's frames."""
+
+
+class Limit(Section):
+    """A contrast to reach at one separation."""
+
+    separation_mas: PositiveFloat | None = None
+    contrast: float | None = Field(None, gt=0, lt=1)
+    delta_mag: float | None = Field(None, gt=0, le=30)
+    """In place of `contrast`."""
+    position_angle_deg: float | None = None
+    """By default, the whole ring."""
+    channel: str | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.contrast is not None and self.delta_mag is not None:
+            raise ValueError("give contrast or delta_mag, not both")
+        if self.separation_mas is None and (self.wanted, self.position_angle_deg, self.channel) != (None, None, None):
+            raise ValueError("a contrast, position angle or channel needs a separation_mas")
+        return self
+
+    @property
+    def wanted(self) -> float | None:
+        return self.contrast if self.delta_mag is None else 10 ** (-0.4 * self.delta_mag)
+
+
+class Goal(Limit):
+    """What a sequence is to achieve. It is reached when all of its parts are."""
+
+    limits: tuple[Limit, ...] = Field((), max_length=20)
+    """Further contrasts."""
+    min_rotation_deg: float | None = Field(None, gt=0, lt=360)
+    candidate_snr: PositiveFloat | None = None
+    """For the most significant candidate."""
+    end_time: UtcTime | None = None
+    """The latest time to stop. UTC unless it has an offset."""
+    min_gain_mag_per_hour: PositiveFloat = 0.3
+    """A slower gain counts as diminishing returns."""
+
+    @property
+    def all_limits(self) -> list[Limit]:
+        return [limit for limit in (self, *self.limits) if limit.separation_mas is not None]
+
+
+class Network(Section):
+    """A port of * picks a free one."""
+
+    publish: Address = "tcp://127.0.0.1:5555"
+    maps: Address = "tcp://127.0.0.1:5556"
+    control: Address = "tcp://127.0.0.1:5557"
+
+
+class Watch(Section):
+    rescan_s: PositiveFloat = 1
+    """How often the folder is listed, in case the file system gives no events."""
+    settle_s: float = Field(1, ge=0)
+    """How long a file must stay unchanged before it is read, unless its writer is seen to close it."""
+    patience_s: PositiveFloat = 15
+    """How long a truncated file may stay unchanged before it is reported. It is still read if it grows later."""
+
+
+class Config(Section):
+    data_dir: LocalPath = Field(Path("paco-data"), validate_default=True)
+    """Products, state and, by default, the SQLite database."""
+    database_url: str | None = Field(None, repr=False)
+    instrument: Instrument = Instrument()
+    coronagraph: Mask = Mask()
+    site: Site = Site()
+    detection: Detection = Detection()
+    sequence: Sequence = Sequence()
+    goal: Goal = Goal()
+    target_goals: dict[str, Goal] = {}
+    """Goals by target name, in place of `goal`."""
+    network: Network = Network()
+    watch: Watch = Watch()
+
+    def goal_for(self, target: str) -> Goal:
+        return next(
+            (goal for name, goal in self.target_goals.items() if target_key(name) == target_key(target)), self.goal
+        )
+
+    def science_settings(self) -> dict[str, Any]:
+        """What a reduction depends on."""
+        return self.model_dump(mode="json", include={"instrument", "coronagraph", "detection"})
+
+
+def load_config(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Config:
+    """Reads a file, if any. `options` such as {"instrument.psf": ...} override it where they are not None."""
+    try:
+        data = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+    except OSError as error:
+        raise InputError(f"cannot read the configuration {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    for name, value in (options or {}).items():
+        section, _, key = name.rpartition(".")
+        if value is not None and isinstance(table := data.setdefault(section, {}) if section else data, dict):
+            table[key] = value.absolute() if isinstance(value, Path) else value
+    folder = path.parent.absolute() if path else Path.cwd()
+    url, sqlite = data.get("database_url"), "sqlite:///"
+    if isinstance(url, str) and url.startswith(sqlite):
+        data["database_url"] = f"{sqlite}{folder / url.removeprefix(sqlite)}"
+    try:
+        return Config.model_validate(data, context=folder)
+    except ValidationError as error:
+        raise InputError(f"{path or 'options'}: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names each key at fault."""
+    return "; ".join(
+        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
+        for fault in error.errors()
+    )

@@ -1,0 +1,1 @@
+"""Threads, processes and sockets: wires the rest together."""

@@ -1,0 +1,124 @@
+"""Carries the pipeline's reports to the log, the wire and the database, and sequences through their final pass."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Engine
+
+from paco_stream.daemon.finals import FinalPasses
+from paco_stream.daemon.recorder import Recorder
+from paco_stream.observing.accumulator import Settings
+from paco_stream.observing.spool import Spool
+from paco_stream.records import (
+    DetectionsReport,
+    FileReport,
+    FrameReport,
+    MapUpdate,
+    Reduction,
+    Report,
+    SequenceReport,
+    Update,
+    Verdict,
+)
+from paco_stream.store.writer import store_reduction, store_reports
+
+_log = logging.getLogger(__name__)
+
+_REJECTION_SHOWN_S = 300
+
+
+class Results:
+    def __init__(self, settings: Settings, engine: Engine, publish: Callable[[Update], None]) -> None:
+        self._publish = publish
+        self._recorder = Recorder(engine)
+        self._finals = FinalPasses(settings, self._on_final)
+        self._unsaved: list[Report] = []
+        self._storing: list[Reduction] = []
+        self._last_rejection: tuple[float, str] | None = None
+        self._last_state: str | None = None
+        self.failures: dict[str, str] = {}
+        self.last_frame_time: float | None = None
+        self.last_map_time: float | None = None
+        self.last_finished: SequenceReport | None = None
+
+    @property
+    def final_passes(self) -> int:
+        return self._finals.pending + len(self._storing)
+
+    @property
+    def is_settled(self) -> bool:
+        return not (self.final_passes or self._recorder.pending)
+
+    @property
+    def problems(self) -> list[str]:
+        found = [*self.failures.values(), *filter(None, [self._recorder.problem])]
+        if self._last_rejection and time.monotonic() - self._last_rejection[0] < _REJECTION_SHOWN_S:
+            found.append(f"last rejected: {self._last_rejection[1]}")
+        return found
+
+    def emit(self, update: Update) -> None:
+        self._publish(update)
+        match update:
+            case MapUpdate():
+                self.last_map_time = time.monotonic()
+            case FrameReport(accepted=True):
+                self.last_frame_time = time.monotonic()
+            case FrameReport(reason=str(reason)):
+                _log.warning("rejected %s", reason)
+                self._last_rejection = time.monotonic(), reason
+            case SequenceReport():
+                _log.info("sequence %s of %s started", update.sequence_id, update.target)
+            case Verdict() if update.state != self._last_state:
+                _log.info("%s", update.reason)
+                self._last_state = update.state
+        if isinstance(update, FrameReport | FileReport | SequenceReport | Verdict):
+            self._unsaved.append(update)
+
+    def save(self) -> None:
+        """Hands what was emitted to the database, as one transaction."""
+        if self._unsaved:
+            reports, self._unsaved = self._unsaved, []
+            self._recorder.submit(partial(store_reports, reports=reports))
+
+    def reduce(self, spool: Spool) -> None:
+        self.save()
+        self.failures.pop(spool.info.sequence_id, None)
+        self._finals.submit(spool)
+
+    def close(self) -> None:
+        self.save()
+        self._finals.close()
+        self._recorder.close()
+
+    def _on_final(self, spool: Spool, result: Reduction | str) -> None:
+        if isinstance(result, str):
+            self.failures[spool.info.sequence_id] = f"the final pass of {spool.info.sequence_id} failed: {result}"
+            _log.error("%s", self.failures[spool.info.sequence_id])
+        else:
+            self._storing.append(result)
+            self._recorder.submit(partial(self._store, spool=spool, reduction=result))
+
+    def _store(self, engine: Engine, spool: Spool, reduction: Reduction) -> None:
+        info, found = spool.info, reduction.detections
+        self.last_finished = SequenceReport(
+            **dict(info),
+            state="finished",
+            n_frames=reduction.n_frames,
+            reduction_id=store_reduction(engine, reduction),
+            n_detections=len(found),
+        )
+        self._storing.remove(reduction)
+        self._publish(
+            DetectionsReport(
+                sequence_id=info.sequence_id,
+                n_frames=reduction.n_frames,
+                rotation_deg=reduction.rotation_deg,
+                final=True,
+                detections=found,
+            )
+        )
+        self._publish(self.last_finished)
+        _log.info("sequence %s finished: %d frames, %d detections", info.sequence_id, reduction.n_frames, len(found))
+        spool.mark_reduced()

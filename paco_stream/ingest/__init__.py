@@ -1,0 +1,1 @@
+"""From files in a folder to frames with an angle."""

@@ -1,0 +1,88 @@
+"""Opens FITS files for reading, and turns what can go wrong into errors that name the file."""
+
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from paco_stream.errors import IncompleteFileError, InputError
+from paco_stream.values import Doubles
+
+_FITS_NAME = re.compile(r"[^.].*\.(fits?|fts)(\.gz|\.fz)?", re.IGNORECASE | re.DOTALL)
+_SIGNATURE, _GZIP = b"SIMPLE", b"\x1f\x8b"
+
+
+def is_fits_name(name: str) -> bool:
+    """Hidden names are left out: that is where copying tools keep a file until it is whole."""
+    return _FITS_NAME.fullmatch(name) is not None
+
+
+@contextmanager
+def open_fits(path: Path) -> Iterator[Any]:
+    """Raises IncompleteFileError if the file ends early, and InputError for any other fault, also in the block."""
+    try:
+        with path.open("rb") as stream, warnings.catch_warnings():
+            # Real headers break the standard in harmless ways.
+            warnings.simplefilter("ignore")
+            start = stream.read(len(_SIGNATURE))
+            if not (_SIGNATURE.startswith(start) or start.startswith(_GZIP)):
+                raise InputError("it is not a FITS file")
+            stream.seek(0)
+            try:
+                hdus = fits.open(stream, memmap=False, lazy_load_hdus=False)
+            except (OSError, EOFError):
+                raise IncompleteFileError("it is truncated, or its header is corrupt") from None
+            with hdus:
+                place, size = hdus.fileinfo(len(hdus) - 1), path.stat().st_size
+                # Some writers leave out the padding of the last block.
+                needed = place["datLoc"] + min(hdus[-1].size, place["datSpan"])
+                if start == _SIGNATURE and size < needed:
+                    raise IncompleteFileError(f"it is truncated: it has {size} of {needed} bytes")
+                yield hdus
+    except InputError as error:
+        raise type(error)(f"{path.name}: {error}") from None
+    except EOFError:
+        raise IncompleteFileError(f"{path.name}: it is truncated") from None
+    except (OSError, ValueError, TypeError, KeyError, IndexError, zlib.error, fits.VerifyError) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def image_of(hdus: Any, *, but: str = "") -> Any:
+    """The first HDU that holds an image, other than the one so named."""
+    for hdu in hdus:
+        if hdu.is_image and hdu.shape and hdu.name != but.upper():
+            return hdu
+    raise IncompleteFileError("it holds no image")
+
+
+def read_image(path: Path) -> Doubles:
+    with open_fits(path) as hdus:
+        return np.asarray(image_of(hdus).data, float)
+
+
+def numbers_in(hdu: Any) -> Doubles:
+    """The list of numbers in an image, or in a table's only column or the one named after the table."""
+    values = hdu.data
+    if not hdu.is_image:
+        values = values[hdu.name if len(hdu.columns) > 1 else hdu.columns[0].name]
+    if np.squeeze(values).ndim > 1:
+        raise InputError(f"the angles have shape {values.shape}, and must be a single list")
+    return np.asarray(values, float).ravel()
+
+
+def read_angles(path: Path) -> Doubles:
+    """From FITS, or from text with one number a line and # for comments."""
+    if is_fits_name(path.name):
+        with open_fits(path) as hdus:
+            return numbers_in(next((hdu for hdu in hdus if hdu.size), None) or image_of(hdus))
+    try:
+        lines = [line.partition("#")[0].strip() for line in path.read_text("utf-8-sig").splitlines()]
+        return np.array([float(line) for line in lines if line])
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as one angle a line: {error}") from None

@@ -1,0 +1,146 @@
+"""Notices new and changed FITS files in a folder, and says when each is ready to be read."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from watchdog.events import FileSystemEvent, FileSystemEventHandler
+from watchdog.observers import Observer
+
+from paco_stream.config import Watch
+from paco_stream.ingest.fits_file import is_fits_name
+
+_log = logging.getLogger(__name__)
+
+
+class Stamp(NamedTuple):
+    """Differs whenever a file's content may."""
+
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp | None":
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return cls(status.st_size, status.st_mtime_ns)
+
+
+def fits_files(folder: Path, skipped: Path) -> Iterator[Path]:
+    """All of them, subfolders included, except hidden ones and those under `skipped`."""
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and Path(parent, name) != skipped]
+        yield from (Path(parent, name) for name in names if is_fits_name(name))
+
+
+@dataclass
+class _Pending:
+    stamp: Stamp
+    since: float
+    closed: bool = False
+    truncated: bool = False
+
+
+class FolderWatcher(FileSystemEventHandler):
+    """Events only hurry things up: the periodic listing alone finds everything, as it must on NFS."""
+
+    def __init__(
+        self,
+        folder: Path,
+        skipped: Path,
+        settings: Watch,
+        wake: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._folder, self._skipped, self._settings, self._wake, self._clock = folder, skipped, settings, wake, clock
+        self._events: SimpleQueue[tuple[str, Path]] = SimpleQueue()
+        self._done: dict[Path, Stamp] = {}
+        self._pending: dict[Path, _Pending] = {}
+        self._open: dict[Path, int] = {}
+        self._next_listing = clock()
+        self._observer = Observer()
+
+    def start(self) -> None:
+        try:
+            self._observer.schedule(self, str(self._folder), recursive=True)
+            self._observer.start()
+        except OSError as error:
+            _log.warning("no file events for %s (%s): relying on the periodic listing", self._folder, error)
+
+    def stop(self) -> None:
+        if self._observer.is_alive():
+            self._observer.stop()
+            self._observer.join()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._pending)
+
+    def on_any_event(self, event: FileSystemEvent) -> None:
+        path = Path(os.fsdecode(event.dest_path or event.src_path))
+        if event.is_directory or not is_fits_name(path.name) or not path.is_relative_to(self._folder):
+            return
+        if path.is_relative_to(self._skipped) or any(part[0] == "." for part in path.relative_to(self._folder).parts):
+            return
+        self._events.put((event.event_type, path))
+        if event.event_type in ("closed", "moved", "created"):
+            self._wake()
+
+    def ready(self, everything: bool = False) -> list[Path]:
+        """The files to read now. With `everything`, the folder is listed at once and nothing is left to settle."""
+        while not self._events.empty():
+            self._apply(*self._events.get())
+        if everything or self._clock() >= self._next_listing:
+            began = self._clock()
+            for path in fits_files(self._folder, self._skipped):
+                self._look_at(path)
+            # Listing a huge folder must not take over the daemon.
+            self._next_listing = self._clock() + max(self._settings.rescan_s, 10 * (self._clock() - began))
+        looked = [(path, self._look_at(path)) for path in list(self._pending)]
+        return [path for path, pending in looked if pending and self._is_ready(path, pending, everything)]
+
+    def defer(self, path: Path) -> bool:
+        """A file turned out truncated. True if it may still grow, and will be offered again."""
+        pending = self._look_at(path)
+        if pending is None or self._clock() - pending.since >= self._settings.patience_s:
+            return False
+        pending.truncated = True
+        return True
+
+    def mark_done(self, path: Path, stamp: Stamp) -> None:
+        """The file is offered again only if it no longer has this stamp."""
+        self._done[path] = stamp
+        self._pending.pop(path, None)
+
+    def _is_ready(self, path: Path, pending: _Pending, everything: bool) -> bool:
+        quiet = self._clock() - pending.since
+        if quiet >= self._settings.patience_s:
+            return True
+        # A writer may size a file first and fill it in later, so an open file is not whole just because it reads.
+        if path in self._open and not pending.closed:
+            return False
+        return everything or (not pending.truncated and (pending.closed or quiet >= self._settings.settle_s))
+
+    def _apply(self, event: str, path: Path) -> None:
+        handles = self._open.pop(path, 0) + {"opened": 1, "closed": -1, "closed_no_write": -1}.get(event, 0)
+        if handles > 0 and event != "deleted":
+            self._open[path] = handles
+        if event != "closed_no_write" and (pending := self._look_at(path)):
+            # A file renamed in from elsewhere shows as created, and is opened by nobody afterwards.
+            pending.closed = event in ("closed", "moved") or (event == "created" and pending.stamp.size > 0)
+            pending.truncated &= not pending.closed
+
+    def _look_at(self, path: Path) -> _Pending | None:
+        stamp, pending = Stamp.of(path), self._pending.get(path)
+        if stamp is None or stamp == self._done.get(path):
+            self._pending.pop(path, None)
+        elif pending is None or pending.stamp != stamp:
+            self._pending[path] = _Pending(stamp, self._clock())
+        return self._pending.get(path)

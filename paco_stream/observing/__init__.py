@@ -1,0 +1,1 @@
+"""The life of sequences: frames in, reports out. No threads and no sockets."""

@@ -1,0 +1,64 @@
+"""The final pass over a sequence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib.metadata import version
+from itertools import zip_longest
+
+from paco_stream.errors import InputError
+from paco_stream.observing.accumulator import Accumulator, Settings
+from paco_stream.observing.describe import describe_curve, describe_source
+from paco_stream.observing.spool import Spool
+from paco_stream.records import Reduction
+from paco_stream.sky import modified_julian_date
+from paco_stream.values import FinalMaps
+
+
+@dataclass(frozen=True)
+class FinalResult:
+    reduction: Reduction
+    maps: FinalMaps
+
+
+def accumulate(spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None) -> Accumulator:
+    """All of a sequence's frames, in order of observation."""
+    accumulator, frames = Accumulator(spool, settings), spool.frames()
+    for frame, following in zip_longest(frames, frames[1:]):
+        accumulator.add(frame, following)
+        on_frame()
+    return accumulator
+
+
+def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None) -> FinalResult:
+    """Depends only on the frames, the PSF and the settings. Raises InputError if no frame is usable."""
+    accumulator, config, info = accumulate(spool, settings, on_frame), settings.config, spool.info
+    paco, probability = accumulator.paco, config.detection.probability
+    if paco.n_frames == 0:
+        raise InputError(f"no frame of {info.target} is usable")
+    detection_map, sources, cleaned = paco.full_map(), paco.sources(), paco.without_sources()
+    times = [report.mid_time for report in accumulator.reports if report.accepted and report.mid_time]
+    half = timedelta(seconds=(info.exposure_s or 0) / 2)
+    center_error_px = config.instrument.center_error_px
+    reduction = Reduction(
+        sequence=info,
+        version=version("paco-stream"),
+        settings=config.science_settings(),
+        frames=accumulator.reports,
+        n_frames=paco.n_frames,
+        rotation_deg=paco.rotation_deg,
+        start_time=times[0] - half if times else None,
+        end_time=times[-1] + half if times else None,
+        mjd=modified_julian_date(times[0] + (times[-1] - times[0]) / 2) if times else None,
+        fwhm_px=paco.fwhm,
+        patch_radius=paco.patch_radius,
+        model_psf=accumulator.model_psf,
+        center_error_mas=None if center_error_px is None else center_error_px * info.mas_per_px,
+        pixel_scale_error_mas=config.instrument.pixel_scale_error_mas,
+        true_north_error_deg=config.instrument.true_north_error_deg,
+        curve=describe_curve(cleaned.contrast(probability=probability), accumulator, detection_map.reason),
+        detections=[describe_source(source, number, accumulator) for number, source in enumerate(sources, 1)],
+    )
+    return FinalResult(
+        reduction, FinalMaps(detection_map, cleaned.oracle_map(probability=probability), cleaned.accuracy_maps())
+    )

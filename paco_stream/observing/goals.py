@@ -1,0 +1,58 @@
+"""Where on the map a goal is judged, and whether it can be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paco_stream.config import Config, Goal, Limit
+from paco_stream.errors import InputError
+from paco_stream.records import SequenceInfo
+
+_DEFAULT_SEPARATION_FWHM = 5
+
+
+@dataclass(frozen=True)
+class Aim:
+    separation_px: float
+    position_angle_deg: float | None
+    wanted: float | None
+    place: str
+
+
+def check_without_frames(goal: Goal, config: Config) -> None:
+    """What can be refused before the field is known."""
+    inner = _masked_within_mas(config)
+    for limit in goal.all_limits:
+        if (limit.separation_mas or 0) < inner:
+            raise InputError(
+                f"{limit.separation_mas:g} mas is inside the coronagraph: the usable range starts at {inner:g} mas"
+            )
+
+
+def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_radius: int) -> list[Aim]:
+    """At least one: a goal with no separation is judged near the star. Raises InputError with the usable range."""
+    (height, width), (x, y) = info.shape, info.center
+    inner = max(np.ceil(fwhm), np.ceil(_masked_within_mas(config) / (info.pixel_scale_mas or np.inf)))
+    outer = np.floor(max(x, y, width - 1 - x, height - 1 - y)) - patch_radius - 1
+
+    def aim(limit: Limit) -> Aim:
+        if info.pixel_scale_mas is None:
+            raise InputError("a goal in mas needs instrument.pixel_scale_mas")
+        if limit.channel not in (None, *info.channels):
+            raise InputError(f"there is no channel {limit.channel!r}: this sequence has {', '.join(info.channels)}")
+        separation = (limit.separation_mas or 0) / info.pixel_scale_mas
+        if not inner <= separation <= outer:
+            fault = "inside the coronagraph" if separation < inner else "outside the field"
+            usable = f"{np.ceil(inner * info.pixel_scale_mas):.0f} to {np.floor(outer * info.pixel_scale_mas):.0f} mas"
+            raise InputError(f"{limit.separation_mas:g} mas is {fault}: the usable range is {usable}")
+        angle = "" if limit.position_angle_deg is None else f", PA {limit.position_angle_deg:g}°"
+        return Aim(separation, limit.position_angle_deg, limit.wanted, f"{limit.separation_mas:g} mas{angle}")
+
+    default = float(np.clip(round(_DEFAULT_SEPARATION_FWHM * fwhm), min(inner + 1, outer), outer))
+    place = f"{default * info.pixel_scale_mas:.0f} mas" if info.pixel_scale_mas else f"{default:.0f} px"
+    return [aim(limit) for limit in goal.all_limits] or [Aim(default, None, None, place)]
+
+
+def _masked_within_mas(config: Config) -> float:
+    mask = config.coronagraph
+    return max(mask.inner_working_angle_mas, min(mask.separation_mas, default=0))

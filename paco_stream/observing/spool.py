@@ -1,0 +1,139 @@
+"""A sequence's own copy of its frames, so that neither a restart nor the final pass needs the raw files."""
+
+import hashlib
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from paco_stream.ingest.folder import Stamp
+from paco_stream.records import Kind, Record, SequenceInfo
+
+
+class SpooledFile(Record):
+    """A line of the journal. A later line for the same path replaces it."""
+
+    path: Path
+    stamp: Stamp
+    kind: Kind
+    exposure_s: float | None = None
+    planned_end: datetime | None = None
+    arrays: tuple[str, ...] = ()
+    """The name of each plane's copy."""
+    mid_times: tuple[datetime | None, ...] = ()
+    angles_deg: tuple[float, ...] = ()
+
+
+class SpooledFrame(Record):
+    path: Path
+    plane: int
+    array: str
+    mid_time: datetime | None
+    angle_deg: float
+
+
+def frames_of(file: SpooledFile) -> list[SpooledFrame]:
+    return [
+        SpooledFrame(path=file.path, plane=plane, array=array, mid_time=time, angle_deg=angle)
+        for plane, (array, time, angle) in enumerate(zip(file.arrays, file.mid_times, file.angles_deg, strict=False))
+    ]
+
+
+class Spool:
+    """A folder with `sequence.json`, `journal.jsonl`, and `arrays/`. It can be copied to another process."""
+
+    def __init__(self, folder: Path, info: SequenceInfo) -> None:
+        self.folder, self.info = folder, info
+        self.files: dict[Path, SpooledFile] = {}
+
+    @classmethod
+    def create(cls, root: Path, info: SequenceInfo) -> "Spool":
+        spool = cls(root / info.sequence_id, info)
+        (spool.folder / "arrays").mkdir(parents=True, exist_ok=True)
+        _write_whole(spool.folder / "sequence.json", info.model_dump_json())
+        return spool
+
+    @classmethod
+    def open_all(cls, root: Path) -> list["Spool"]:
+        """Oldest first."""
+        spools = []
+        for journal in sorted(root.glob("*/journal.jsonl"), key=lambda path: path.stat().st_mtime):
+            spool = cls(
+                journal.parent, SequenceInfo.model_validate_json((journal.parent / "sequence.json").read_bytes())
+            )
+            for line in journal.read_bytes().split(b"\n"):
+                try:
+                    file = SpooledFile.model_validate_json(line)
+                except ValidationError:
+                    # Cut short by a crash. Its file is then unknown, and is read again.
+                    continue
+                spool.files[file.path] = file
+            spools.append(spool)
+        return spools
+
+    def save(self, pixels: NDArray[Any], label: object) -> str:
+        """Returns a name that depends on the pixels and the label alone, so that duplicates share it."""
+        digest = hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False)
+        digest.update(str(label).encode())
+        name = digest.hexdigest()[:24]
+        # A final pass may be reading an earlier copy.
+        partial = self.folder / "arrays" / "partial.npy"
+        np.save(partial, pixels)
+        partial.replace(partial.with_stem(name))
+        return name
+
+    def load(self, name: str) -> NDArray[Any]:
+        return np.asarray(np.load(self.folder / "arrays" / f"{name}.npy"))
+
+    def record(self, file: SpooledFile) -> None:
+        with (self.folder / "journal.jsonl").open("a", encoding="utf-8") as journal:
+            journal.write(f"\n{file.model_dump_json()}")
+        self.files[file.path] = file
+
+    def snapshot(self) -> "Spool":
+        twin = Spool(self.folder, self.info)
+        twin.files = dict(self.files)
+        return twin
+
+    def of_kind(self, kind: Kind) -> list[SpooledFile]:
+        return sorted((file for file in self.files.values() if file.kind == kind), key=lambda file: file.arrays)
+
+    def frames(self) -> list[SpooledFrame]:
+        """In order of observation."""
+        frames = [frame for file in self.of_kind("science") for frame in frames_of(file)]
+        return sorted(
+            frames, key=lambda frame: (frame.mid_time.timestamp() if frame.mid_time else 0, frame.path, frame.plane)
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that a reduction depends on, the settings aside."""
+        content = sorted({name for file in self.files.values() for name in file.arrays})
+        return hashlib.sha256(" ".join(content).encode()).hexdigest()
+
+    @property
+    def is_reduced(self) -> bool:
+        marker = self.folder / "reduced"
+        return marker.exists() and marker.read_text() == self.fingerprint
+
+    def mark_reduced(self) -> None:
+        _write_whole(self.folder / "reduced", self.fingerprint)
+
+    @property
+    def has_frames(self) -> bool:
+        return (self.folder / "arrays").is_dir()
+
+    def drop_frames_if_older(self, time: float) -> None:
+        """The journal stays, so that its files are not taken for new ones."""
+        if self.has_frames and self.is_reduced and (self.folder / "reduced").stat().st_mtime < time:
+            shutil.rmtree(self.folder / "arrays")
+
+
+def _write_whole(path: Path, text: str) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

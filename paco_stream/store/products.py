@@ -1,0 +1,91 @@
+"""A reduction's FITS files."""
+
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+
+from paco_stream.records import Reduction
+from paco_stream.values import FinalMaps, Floats
+
+FORMAT_VERSION = 1
+_MAS_PER_DEG = 3.6e6
+
+
+def write_products(data_dir: Path, reduction: Reduction, maps: FinalMaps) -> Reduction:
+    """Into a new folder, which the returned reduction names. Without a measured PSF, only the S/N has a meaning."""
+    parent = data_dir / "products" / reduction.sequence.sequence_id
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%dT%H%M%S}-", dir=parent))
+    folder.chmod(parent.stat().st_mode)
+
+    def write(name: str, image: Floats, content: str, *more: fits.hdu.base.ExtensionHDU) -> None:
+        primary = fits.PrimaryHDU(image, _header(reduction))
+        primary.header["CONTENT"] = content
+        fits.HDUList([primary, *more]).writeto(folder / f"{name}.fits")
+
+    write("snr", maps.detection.snr, "calibrated detection S/N")
+    if not reduction.model_psf:
+        write("a", maps.detection.a, "PACO's a: flux is b / a")
+        write("b", maps.detection.b, "PACO's b: flux is b / a")
+        write("contrast", _achievable_map(reduction), "achievable contrast at each separation", _curve_table(reduction))
+        write("oracle", maps.oracle, "oracle contrast: ignores self-subtraction, not reachable")
+        bounds = [fits.ImageHDU(image, _header(reduction), name=name) for name, image in vars(maps.accuracy).items()]
+        write(
+            "cramer_rao", maps.accuracy.flux_err, "Cramer-Rao bounds; x_err and y_err are in px times flux", *bounds[1:]
+        )
+    return reduction.model_copy(update={"products": str(folder.relative_to(data_dir))})
+
+
+def _achievable_map(reduction: Reduction) -> Floats:
+    info, curve = reduction.sequence, reduction.curve
+    rows, columns = np.ogrid[: info.shape[0], : info.shape[1]]
+    radius = np.hypot(columns - info.center[0], rows - info.center[1])
+    limits = np.array(curve.achievable, float)
+    return np.asarray(np.interp(radius, curve.separation_px, limits, np.nan, np.nan), np.float32)
+
+
+def _curve_table(reduction: Reduction) -> fits.BinTableHDU:
+    units = {"separation_px": "pixel", "separation_mas": "mas"}
+    columns = [
+        fits.Column(name, "D", units.get(name), array=np.array(values, float))
+        for name, values in reduction.curve
+        if isinstance(values, list)
+    ]
+    return fits.BinTableHDU.from_columns(columns, name="CURVE")
+
+
+def _header(reduction: Reduction) -> fits.Header:
+    info, curve = reduction.sequence, reduction.curve
+    cards: dict[str, object] = {
+        "ORIGIN": f"paco-stream {reduction.version}",
+        "FORMATV": (FORMAT_VERSION, "version of this file's layout"),
+        "OBJECT": info.target.encode("unicode_escape").decode(),
+        "SEQUENCE": info.sequence_id,
+        "MJD-OBS": (reduction.mjd, "middle of the sequence"),
+        "NFRAMES": (reduction.n_frames, "accepted integrations"),
+        "ROTATION": (reduction.rotation_deg, "[deg] field rotation"),
+        "THRESH": (curve.threshold, "S/N threshold of the limits"),
+        "PDETECT": (curve.probability, "detection probability of the limits"),
+        "CORRECTD": (curve.corrected, "coronagraph transmission divided out"),
+    }
+    if info.pixel_scale_mas:
+        located = info.ra_deg is not None and info.dec_deg is not None
+        cards |= {
+            "CTYPE1": "RA---TAN",
+            "CTYPE2": "DEC--TAN",
+            "CUNIT1": "deg",
+            "CUNIT2": "deg",
+            "CRPIX1": info.center[0] + 1,
+            "CRPIX2": info.center[1] + 1,
+            "CRVAL1": (info.ra_deg, "the star") if located else (0.0, "position unknown: offsets from the star"),
+            "CRVAL2": info.dec_deg if located else 0.0,
+            "CDELT1": -info.pixel_scale_mas / _MAS_PER_DEG,
+            "CDELT2": info.pixel_scale_mas / _MAS_PER_DEG,
+            "RADESYS": "ICRS",
+        }
+    if reduction.mjd is None:
+        del cards["MJD-OBS"]
+    return fits.Header([(key, *value) if isinstance(value, tuple) else (key, value) for key, value in cards.items()])

@@ -1,0 +1,101 @@
+"""Writes records to the database. Each call is one transaction, and repeating it doubles no sequence, file or frame."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from paco_stream.config import target_key
+from paco_stream.records import (
+    MAIN_CHANNEL,
+    FileReport,
+    FrameReport,
+    Reduction,
+    Report,
+    SequenceInfo,
+    Verdict,
+)
+from paco_stream.store import tables
+from paco_stream.store.database import explained
+
+
+def store_reports(engine: sql.Engine, reports: Iterable[Report]) -> None:
+    """Reports that have no table are left out."""
+    with explained(), engine.begin() as connection:
+        for report in reports:
+            match report:
+                case SequenceInfo():
+                    _put_sequence(connection, report)
+                case FileReport():
+                    _put(connection, tables.files, dict(report, seen_at=datetime.now(UTC)))
+                case FrameReport(plane=int()):
+                    _put(connection, tables.frames, dict(report))
+                case Verdict():
+                    values = dict(report) | report.model_dump(mode="json", include={"goal", "limits"})
+                    _insert(connection, tables.verdicts, [values])
+
+
+def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
+    """Supersedes the sequence's earlier reductions, and returns the new one's id."""
+    info, curve = reduction.sequence, reduction.curve
+    summary = (
+        dict(reduction)
+        | dict(curve)
+        | {
+            "sequence_id": info.sequence_id,
+            "is_current": True,
+            "reduced_at": datetime.now(UTC),
+            "n_rejected": len(reduction.frames) - reduction.n_frames,
+            "center_x": info.center[0],
+            "center_y": info.center[1],
+            "pixel_scale_mas": info.pixel_scale_mas,
+        }
+    )
+    with explained(), engine.begin() as connection:
+        _put_sequence(connection, info)
+        earlier = tables.reductions.c.sequence_id == info.sequence_id
+        connection.execute(tables.reductions.update().where(earlier).values(is_current=False))
+        keys = {"reduction_id": _insert_one(connection, tables.reductions, summary), "channel": MAIN_CHANNEL}
+        connection.execute(tables.frames.delete().where(tables.frames.c.sequence_id == info.sequence_id))
+        _insert(connection, tables.frames, [dict(frame) for frame in reduction.frames])
+        columns = {name: values for name, values in curve if isinstance(values, list)}
+        points = [dict(zip(columns, point, strict=True)) | keys for point in zip(*columns.values(), strict=True)]
+        _insert(connection, tables.contrast_curves, points)
+        for detection in reduction.detections:
+            values = dict(detection) | keys
+            _insert(
+                connection,
+                tables.fluxes,
+                [values | {"detection_id": _insert_one(connection, tables.detections, values)}],
+            )
+        return int(keys["reduction_id"])
+
+
+def _row(table: sql.Table, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The table's own columns. Times are stored in UTC, without a zone."""
+    return {
+        name: value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) else value
+        for name, value in values.items()
+        if name in table.c
+    }
+
+
+def _insert(connection: sql.Connection, table: sql.Table, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), [_row(table, values) for values in rows])
+
+
+def _insert_one(connection: sql.Connection, table: sql.Table, values: Mapping[str, Any]) -> Any:
+    return connection.scalar(table.insert().values(_row(table, values)).returning(*table.primary_key))
+
+
+def _put(connection: sql.Connection, table: sql.Table, values: dict[str, Any]) -> None:
+    row = _row(table, values)
+    same = [column == row[column.name] for column in table.primary_key]
+    if connection.execute(table.update().where(*same).values(row)).rowcount == 0:
+        connection.execute(table.insert().values(row))
+
+
+def _put_sequence(connection: sql.Connection, info: SequenceInfo) -> None:
+    _put(connection, tables.sequences, dict(info, target_key=target_key(info.target)))

@@ -1,0 +1,1 @@
+"""The ZeroMQ messages, and both ends of the sockets."""

@@ -1,0 +1,129 @@
+"""What goes over the wire: [topic, UTF-8 JSON, raw little-endian array buffers...]."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter
+
+from paco_stream.config import Goal, Section
+from paco_stream.records import (
+    ContrastReport,
+    DetectionsReport,
+    FrameReport,
+    MapReport,
+    Number,
+    Record,
+    Report,
+    SequenceReport,
+    Verdict,
+)
+
+SCHEMA_VERSION = 1
+
+
+class ArrayInfo(Record):
+    name: str
+    dtype: str
+    """NumPy's name for it, such as float32."""
+    shape: tuple[int, ...]
+
+
+class Envelope(Record):
+    """The fields of every message."""
+
+    schema_version: int
+    run_id: str
+    """Changes when the daemon restarts, as the counters do."""
+    counter: int
+    """Counts the messages of this topic, from 1."""
+    time: datetime
+    arrays: list[ArrayInfo]
+
+
+class Status(Report):
+    state: Literal["starting", "waiting", "observing", "finishing"]
+    folder: str
+    target: str | None
+    n_frames: int
+    backlog: int
+    """Files seen and not yet taken in."""
+    final_passes: int
+    """Waiting, running or being stored."""
+    last_frame_age_s: Number
+    last_map_age_s: Number
+    problems: list[str]
+    last_finished: SequenceReport | None
+    addresses: dict[str, str]
+    ports: dict[str, int | None]
+    counters: dict[str, int]
+    """The latest counter of each topic, which shows a client that it missed one."""
+
+
+TOPICS: dict[str, type[Report]] = {
+    "status": Status,
+    "sequence": SequenceReport,
+    "frame": FrameReport,
+    "map": MapReport,
+    "contrast": ContrastReport,
+    "verdict": Verdict,
+    "detections": DetectionsReport,
+}
+
+
+class SnapshotCommand(Section):
+    command: Literal["snapshot"]
+    topics: list[str] | None = None
+    """By default, all."""
+    history: bool = True
+    """If false, only the latest message of each topic."""
+
+
+class GoalCommand(Goal):
+    """The keys given replace the goal. With none, the reply just shows it."""
+
+    command: Literal["goal"]
+
+
+class FinishCommand(Section):
+    command: Literal["finish"]
+    wait: bool = False
+    """Reply only once the database has the results."""
+
+
+Command = SnapshotCommand | GoalCommand | FinishCommand
+COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: str
+    data: dict[str, Any]
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def decode(cls, parts: Sequence[bytes]) -> "Message":
+        return cls.assemble(parts[0].decode(), json.loads(parts[1]), iter(parts[2:]))
+
+    @classmethod
+    def assemble(cls, topic: str, data: dict[str, Any], buffers: Iterator[bytes]) -> "Message":
+        """Takes as many of the buffers as `data` describes."""
+        arrays = {
+            each["name"]: np.frombuffer(next(buffers), np.dtype(each["dtype"]).newbyteorder("<")).reshape(each["shape"])
+            for each in data["arrays"]
+        }
+        return cls(topic, data, arrays)
+
+    def encode(self) -> list[Any]:
+        return [self.topic.encode(), to_json(self.data), *self.buffers()]
+
+    def buffers(self) -> list[Any]:
+        return [np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data for array in self.arrays.values()]
+
+
+def to_json(data: dict[str, Any]) -> bytes:
+    return json.dumps(data, allow_nan=False, separators=(",", ":")).encode()

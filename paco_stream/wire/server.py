@@ -1,0 +1,163 @@
+"""The daemon's sockets. They have a thread of their own, so that neither they nor the pipeline can delay the other."""
+
+import contextlib
+import socket
+import threading
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import zmq
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from paco_stream.config import Network, explain
+from paco_stream.errors import DaemonError
+from paco_stream.records import MapUpdate, Report, SequenceReport, Update
+from paco_stream.wire.messages import (
+    COMMANDS,
+    SCHEMA_VERSION,
+    TOPICS,
+    ArrayInfo,
+    Envelope,
+    FinishCommand,
+    GoalCommand,
+    Message,
+    SnapshotCommand,
+    Status,
+    to_json,
+)
+
+Reply = Callable[[dict[str, Any]], None]
+
+_STATUS_INTERVAL_S = 1.0
+_QUEUES = {"publish": 2000, "maps": 4, "control": 8}
+_HISTORIES = {"sequence": 50, "frame": 1000, "verdict": 1000}
+_LONGEST_COMMAND = 1 << 16
+_TOPIC_OF = {model: topic for topic, model in TOPICS.items()}
+
+
+class Server:
+    """`status` and `on_command` are called on the sockets' thread, and must return at once.
+
+    `publish`, and the reply function that `on_command` is given, may be called from any thread.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        status: Callable[["Server"], Status],
+        on_command: Callable[[GoalCommand | FinishCommand, Reply], None],
+    ) -> None:
+        """Raises DaemonError if an address is taken."""
+        self._status, self._on_command = status, on_command
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._sockets = {name: self._bind(name, address) for name, address in network}
+        self.addresses = {name: bound.getsockopt_string(zmq.LAST_ENDPOINT) for name, bound in self._sockets.items()}
+        self.counters: Counter[str] = Counter()
+        self._run_id = uuid.uuid4().hex[:12]
+        self._histories: dict[str, deque[Message]] = {topic: deque(maxlen=_HISTORIES.get(topic, 1)) for topic in TOPICS}
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
+        self._running = True
+        self._thread = threading.Thread(target=self._serve, name="wire", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._running = False
+        self._post(lambda: None)
+        if self._thread.is_alive():
+            self._thread.join()
+        self._context.destroy(linger=500)
+        self._bell.close()
+        self._ear.close()
+
+    def publish(self, update: Update) -> None:
+        """Records that have no topic are left out."""
+        report, arrays = (update.report, {"snr": update.snr}) if isinstance(update, MapUpdate) else (update, {})
+        if type(report) in _TOPIC_OF:
+            self._post(partial(self._send, report, arrays))
+
+    def _bind(self, name: str, address: str) -> "zmq.Socket[bytes]":
+        bound = self._context.socket(zmq.ROUTER if name == "control" else zmq.PUB)
+        bound.sndhwm, bound.maxmsgsize = _QUEUES[name], 16 * _LONGEST_COMMAND
+        try:
+            bound.bind(address)
+        except zmq.ZMQError as error:
+            self._context.destroy(linger=0)
+            raise DaemonError(
+                f"cannot bind network.{name} = {address}: {error.strerror}. Is another daemon running?"
+            ) from None
+        return bound
+
+    def _post(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        # A full buffer already rings.
+        with contextlib.suppress(BlockingIOError):
+            self._bell.send(b"!")
+
+    def _serve(self) -> None:
+        poller, control, due = zmq.Poller(), self._sockets["control"], time.monotonic()
+        poller.register(control, zmq.POLLIN)
+        poller.register(self._ear.fileno(), zmq.POLLIN)
+        while self._running or not self._jobs.empty():
+            if time.monotonic() >= due:
+                self._send(self._status(self), {})
+                due = time.monotonic() + _STATUS_INTERVAL_S
+            ready = dict(poller.poll(max(1, round(1000 * (due - time.monotonic())))))
+            if self._ear.fileno() in ready:
+                self._ear.recv(4096)
+            while not self._jobs.empty():
+                self._jobs.get()()
+            if control in ready:
+                *route, request = control.recv_multipart()
+                self._answer(route, request)
+
+    def _send(self, report: Report, arrays: dict[str, NDArray[Any]]) -> None:
+        topic = _TOPIC_OF[type(report)]
+        self.counters[topic] += 1
+        envelope = Envelope(
+            schema_version=SCHEMA_VERSION,
+            run_id=self._run_id,
+            counter=self.counters[topic],
+            time=datetime.now(UTC),
+            arrays=[ArrayInfo(name=name, dtype=array.dtype.name, shape=array.shape) for name, array in arrays.items()],
+        )
+        message = Message(topic, envelope.model_dump(mode="json") | report.model_dump(mode="json"), arrays)
+        if isinstance(report, SequenceReport) and report.state == "started":
+            self._forget_other_sequences(report.sequence_id)
+        self._histories[topic].append(message)
+        self._sockets["maps" if arrays else "publish"].send_multipart(message.encode(), copy=False)
+
+    def _forget_other_sequences(self, sequence_id: str) -> None:
+        for topic in TOPICS.keys() - {"status", "sequence"}:
+            history = self._histories[topic]
+            kept = [message for message in history if message.data["sequence_id"] in (sequence_id, None)]
+            self._histories[topic] = deque(kept, history.maxlen)
+
+    def _answer(self, route: list[bytes], request: bytes) -> None:
+        def send(answer: dict[str, Any], *buffers: Any) -> None:
+            self._sockets["control"].send_multipart([*route, to_json({"ok": "error" not in answer} | answer), *buffers])
+
+        if len(request) > _LONGEST_COMMAND:
+            return send({"error": f"a command may have at most {_LONGEST_COMMAND} bytes"})
+        try:
+            command = COMMANDS.validate_json(request)
+        except ValidationError as error:
+            return send({"error": explain(error)})
+        if not isinstance(command, SnapshotCommand):
+            return self._on_command(command, lambda answer: self._post(partial(send, answer)))
+        self._send(self._status(self), {})
+        wanted = [history for topic, history in self._histories.items() if topic in (command.topics or TOPICS)]
+        messages = [message for history in wanted for message in list(history)[0 if command.history else -1 :]]
+        messages.sort(key=lambda message: datetime.fromisoformat(message.data["time"]))
+        listed = [{"topic": message.topic, "data": message.data} for message in messages]
+        return send({"messages": listed}, *(buffer for message in messages for buffer in message.buffers()))
