@@ -70,7 +70,7 @@ def photometry(run, setups, count):
 def main():
     claims = {claim.__name__: claim for claim in (null, recovery, bright, photometry)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("claim", choices=claims)
+    parser.add_argument("claims", nargs="+", choices=claims)
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--only", nargs="*", default=[""], help="set-ups whose name holds this, such as drift-60-40")
@@ -82,9 +82,10 @@ def main():
         first = zlib.crc32(repr((setup, options.seed)).encode())
         return run_each(partial(trial, setup), range(first, first + count))
 
-    for passed, cells in claims[options.claim](run, setups, options.trials):
-        print("|", " | ".join(map(str, cells)), "|" if passed else "| MISSED", flush=True)
-        missed += not passed
+    for claim in options.claims:
+        for passed, cells in claims[claim](run, setups, options.trials):
+            print("|", " | ".join(map(str, cells)), "|" if passed else "| MISSED", flush=True)
+            missed += not passed
     sys.exit(1 if missed else 0)
 
 

@@ -1,28 +1,31 @@
 """Random simulated nights, and a way to take one through the live pipeline without sockets or sleeping."""
 
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from paco_stream.config import Config
 from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.generic import Generic
 from paco_stream.observing.accumulator import Settings
 from paco_stream.observing.night import Night
 from paco_stream.observing.sorter import Arrival
-from paco_stream.records import MapUpdate
+from paco_stream.records import MapUpdate, Verdict
 from paco_stream.simulate.observation import Observation
 from paco_stream.simulate.optics import Conditions
 from paco_stream.simulate.replay import deliver
-from tests.scenes import Cube
+from tests.scenes import Cube, nearest
 
 
-def random_night(seed, steady, frames=(48, 60, 90)):
-    """A target 3° to 40° from the zenith on either side, observed for 40 to 120 minutes before or across transit."""
+def random_night(seed, steady, frames=(48, 60, 90), minutes=(40, 120), log_photons=(7, 9.5)):
+    """A target 3° to 40° from the zenith on either side, observed before or across transit."""
     random = np.random.default_rng(seed)
-    count, minutes, pointing = int(random.choice(frames)), random.uniform(40, 120), Observation.pointing
+    count, minutes, pointing = int(random.choice(frames)), random.uniform(*minutes), Observation.pointing
     conditions = Conditions(
         fwhm_px=random.uniform(3.5, 5),
-        star_photons=10 ** random.uniform(7, 9.5),
+        star_photons=10 ** random.uniform(*log_photons),
         drifting_rad=10 ** random.uniform(-2.2, -1.3),
         drift_frames=10 ** random.uniform(0.5, 2.3),
         seeing_scatter=random.uniform(0, 0.1) if steady else random.uniform(0.15, 0.3),
@@ -71,3 +74,34 @@ class Telescope:
 
     def _keep(self, update):
         self.updates.append(update.report if isinstance(update, MapUpdate) else update)
+
+
+def forecast_misses(cube):
+    """From a third of the frames, at each separation from 2 FWHM out: the error in magnitudes, and if the band held."""
+    third = len(cube.frames) // 3
+    forecast, final = cube.paco(third).forecast(cube.angles[third:]), cube.paco().contrast().achievable
+    known = np.isfinite(final * forecast.achievable) & (forecast.separation_px >= 2 * cube.fwhm)
+    return 2.5 * np.log10(final / forecast.achievable)[known], ((forecast.low <= final) & (final <= forecast.high))[
+        known
+    ]
+
+
+def verdicts_of(observation, goal):
+    """The verdict after each frame."""
+    with TemporaryDirectory() as folder:
+        telescope = Telescope(Config(data_dir=Path(folder, "data"), goal=goal))
+        telescope.observe(observation.files())
+    return telescope.all(Verdict)
+
+
+def share_found(observation, count, separation_mas, contrast, injections=48):
+    """Of independent injections around a ring, in the first `count` frames."""
+    cube = cube_of(observation)
+    smear = np.abs(np.diff(np.unwrap(cube.angles[:count], period=360))).mean()
+    cube = replace(cube, frames=cube.frames[:count], angles=cube.angles[:count], smear_deg=smear)
+    places = [
+        cube.position(separation_mas / observation.pixel_scale_mas, 360 * n / injections) for n in range(injections)
+    ]
+    return np.mean(
+        [nearest(cube.with_source(*at, contrast).paco().peaks(), *at, cube.fwhm) is not None for at in places]
+    )

@@ -59,7 +59,6 @@ class Results:
         return found
 
     def emit(self, update: Update) -> None:
-        self._publish(update)
         match update:
             case MapUpdate():
                 self.last_map_time = time.monotonic()
@@ -73,6 +72,7 @@ class Results:
             case Verdict() if update.state != self._last_state:
                 _log.info("%s", update.reason)
                 self._last_state = update.state
+        self._publish(update)
         if isinstance(update, FrameReport | FileReport | SequenceReport | Verdict):
             self._unsaved.append(update)
 

@@ -13,6 +13,7 @@ _MOST_ROUNDS = 6
 # A patch does not see the PSF's wings, so a good fit says little about them.
 _LEAST_CORE_LEFTOVER, _MOST_LEFTOVER = 0.1, 0.3
 _NEIGHBOURS_FWHM = 6
+_LEAST_REMAINING = 0.4
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
         known = len(fits)
         for hit in sorted(latest.hits, key=lambda hit: -hit.amplitude):
             fit = fit_source(scene, hit.x, hit.y, hit.amplitude)
-            if fit and all(np.hypot(fit.x - other.x, fit.y - other.y) > 0.75 * scene.fwhm for other in fits):
+            # A peak that faded when a brighter source was taken out was that source's ghost.
+            if fit is None or fit.amplitude < _LEAST_REMAINING * hit.amplitude:
+                continue
+            if all(np.hypot(fit.x - other.x, fit.y - other.y) > 0.75 * scene.fwhm for other in fits):
                 scene.statistics.subtract(fit.stamps(scene), 1)
                 hits.append(hit)
                 fits.append(fit)

@@ -51,6 +51,11 @@ class Field:
         during = self.smears[:, None] * ((np.arange(samples) + 0.5) / samples - 0.5)
         return self.cartesian(separation, position_angle - self.angles[:, None] - during)
 
+    @cached_property
+    def typical_smear(self) -> Doubles:
+        """Evenly spaced angles across the smear of a typical frame."""
+        return np.linspace(-4 / 9, 4 / 9, 9) * float(np.sqrt(np.mean(self.smears**2)))
+
     def turns(self, oversample: int = 1) -> Doubles:
         """The transforms from map to detector, as `kernels.derotation` takes them."""
         (x, y), cos, sin = self.center, np.cos(self.angles), np.sin(self.angles)

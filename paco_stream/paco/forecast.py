@@ -14,8 +14,8 @@ from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.values import ContrastCurve, Doubles, Forecast
 
-CHANGE_WEIGHTS = np.array([-0.4, -0.7, 0.19, -3.0, -0.29, 0.0, 0.31, -0.8, -2.6])
-BAND_WEIGHTS = np.array([0.1, 0.1, 0.1, 0.1])
+CHANGE_WEIGHTS = np.array([-0.439, -0.615, 0.165, -2.908, -0.351, 0.049, 0.413, -0.709, -2.314])
+BAND_WEIGHTS = np.array([1.331, 0.103, 0.315, -0.138])
 
 _NEIGHBOURS = 0.35  # in the logarithm of separation
 _LEAST_KNOWN_DIVERSITY = 0.01

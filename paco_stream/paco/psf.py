@@ -18,7 +18,7 @@ _REACH_FWHM = 10
 _PHASES = 16
 _LEAST_PEAK_SNR = 10
 # A PSF this near a pixel's centre was centred by its maker, and is used as it is.
-_CENTRED_PX = 0.02
+_CENTRED_PX = 0.05
 
 
 @dataclass(frozen=True)

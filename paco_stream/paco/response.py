@@ -32,16 +32,18 @@ class Response:
         self._fwhm = psf.fwhm
         self._distances = np.arange(0, _REACH_FWHM * psf.fwhm, _STEP_PX)
         circles = around_circles(image, self._distances)
-        self._gain = float(circles[0, 0])
-        self._profile = circles.mean(axis=1) / self._gain
-        highest_beyond = np.maximum.accumulate(np.abs(circles).max(axis=1)[::-1])[::-1] / self._gain
+        self.gain = float(circles[0, 0])
+        self._profile = circles.mean(axis=1) / self.gain
+        highest_beyond = np.maximum.accumulate(np.abs(circles).max(axis=1)[::-1])[::-1] / self.gain
         slack = np.interp(self._distances - _POSITION_SLACK_FWHM * psf.fwhm, self._distances, highest_beyond)
         self._envelope = np.maximum(slack, _WING_AT_ONE_FWHM / np.maximum(self._distances / psf.fwhm, 1) ** 3)
 
     def peak(self, field: Field, separation: ArrayLike) -> Doubles:
         """The map's value, per frame, on a source of unit amplitude."""
         distances, shares = field.pair_distances(separation)
-        return np.asarray(self._gain * (1 - np.interp(distances, self._distances, self._profile, right=0) @ shares))
+        smeared = np.abs(np.multiply.outer(np.asarray(separation, float), field.typical_smear))
+        core, trail = (np.interp(at, self._distances, self._profile, right=0) for at in (smeared, distances))
+        return np.asarray(self.gain * (core.mean(axis=-1) - trail @ shares))
 
     def draw(
         self, field: Field, shape: tuple[int, ...], x: float, y: float, faintest: float, envelope: tuple[float, float]
@@ -52,14 +54,15 @@ class Response:
         """
         separation, position_angle = field.polar(x, y)
         angles, shares = field.pair_angles(0.3 * self._fwhm / max(separation, 1))
-        positions = field.cartesian(separation, position_angle + np.append(0, angles))
+        positions = field.cartesian(separation, position_angle + np.append(field.typical_smear, angles))
         length = max(int(np.count_nonzero(self._envelope > faintest)), int(2 * self._fwhm / _STEP_PX))
         reach = length * _STEP_PX
         corner = np.floor(positions.min(axis=0) - reach).clip(0).astype(int)
         size = np.ceil(positions.max(axis=0) + reach).astype(int) - corner + 1
         there, _ = overlap_slices(shape, (size[1], size[0]), corner)
         out = np.zeros((2, there[0].stop - there[0].start, there[1].stop - there[1].start), np.float32)
-        weights = np.array([np.append(1, -shares) * self._gain, np.append(envelope[0], envelope[1] * shares)])
+        core = np.full(len(field.typical_smear), 1 / len(field.typical_smear))
+        weights = np.array([np.append(core, -shares) * self.gain, np.append(envelope[0] * core, envelope[1] * shares)])
         profiles = np.array([self._profile[:length], self._envelope[:length]])
         draw_profiles(profiles, _STEP_PX, positions - corner, weights, out)
         return there, out[0], out[1]

@@ -109,7 +109,7 @@ class _BrightSearch:
 
     def run(self, threshold: float) -> list[Hit]:
         scene, rings, response = self._scene, self._scene.rings, self._scene.optics.response
-        residual, gain = self._image.copy(), float(response.peak(scene.field, 1e6))
+        residual, gain = self._image.copy(), response.gain
         ghosts = self._glare * self._weight * np.float32(gain)
         suspects: list[tuple[float, float, float, float, np.ndarray]] = []
         for _ in range(_BRIGHT_ROUNDS):

@@ -15,7 +15,7 @@ from paco_stream.paco.kernels.layout import (
     pixels,
     squared_deviations,
 )
-from paco_stream.paco.kernels.spikes import repair
+from paco_stream.paco.kernels.spikes import drop_noisy, repair
 from paco_stream.paco.kernels.threads import in_parallel, spans
 from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
 from paco_stream.paco.psf import Stamps
@@ -23,6 +23,7 @@ from paco_stream.values import Doubles, Floats, Mask
 
 # A cosmic ray is told from the sky by comparing with other frames. The first ones are checked once this many are in.
 _WARM_UP = 5
+_VARIANCES_KNOWN = 8
 _MOST_MISSING = 0.25
 _PIXELS_PER_TASK = 1 << 15
 
@@ -40,6 +41,7 @@ class RunningStatistics:
         self._comoments = aligned_zeros(comoments_size(self.layout))
         self._deviation = self._blank()
         self._moments: Moments | None = None
+        self._rows = spans(0, shape[0], max(1, _PIXELS_PER_TASK // shape[1]))
         # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
         self._sharpness = max(2.0, 2 * (2 ** (8 / fwhm**2) - 1))
 
@@ -52,6 +54,8 @@ class RunningStatistics:
         if self._moments is None:
             live = self._blank()
             self._view(live)[:] = (self._squares > 0) & (self._missing <= _MOST_MISSING * self.count)
+            if self.count >= _VARIANCES_KNOWN:
+                in_parallel(lambda span: drop_noisy(self._squares, self._view(live), *span), self._rows)
             self._moments = self._bundle(live)
         return self._moments
 
@@ -62,7 +66,7 @@ class RunningStatistics:
         # Frames start at different cache lines, or the same pixel of each would compete for one cache set.
         kept = self._blank(skew=self.count * 5 % 64)
         values, mean, deviation = self._view(kept), self._view(self._mean), self._view(self._deviation)
-        rows = spans(0, self.layout.height, max(1, _PIXELS_PER_TASK // self.layout.width))
+        rows = self._rows
         freedom = self.count - 1 if self.count >= _WARM_UP else 0
 
         def take_in(span: tuple[int, int]) -> None:
@@ -83,7 +87,7 @@ class RunningStatistics:
         self._moments = None
         in_parallel(accumulate, rows)
         if self.count == _WARM_UP:
-            self._repair_first_frames(rows)
+            self._repair_first_frames()
 
     def clone(self) -> "RunningStatistics":
         """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""
@@ -116,7 +120,7 @@ class RunningStatistics:
             changed[there] = True
         self._relearn(changed)
 
-    def _repair_first_frames(self, rows: list[tuple[int, int]]) -> None:
+    def _repair_first_frames(self) -> None:
         """Checks each frame against the others, as later ones are checked against those before."""
         count, mean, repaired = self.count, self._view(self._mean), self._view(self._deviation)
         changed = np.zeros(mean.shape, bool)
@@ -124,7 +128,9 @@ class RunningStatistics:
         for frame in self.frames:
             np.multiply(self._view(frame) - mean, count / (count - 1), out=deviation)
             np.maximum(self._squares - deviation**2 * ((count - 1) / count), 0, out=squares)
-            in_parallel(lambda span: repair(deviation, squares, count - 2, self._sharpness, repaired, *span), rows)
+            in_parallel(
+                lambda span: repair(deviation, squares, count - 2, self._sharpness, repaired, *span), self._rows
+            )
             spikes = np.nonzero(repaired != deviation)
             others = np.mean([self._view(other)[spikes] for other in self.frames if other is not frame], axis=0)
             self._view(frame)[spikes] = others + repaired[spikes]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import cached_property
 
 import numpy as np
 from astropy.io import fits
@@ -40,7 +41,7 @@ class Observation:
     def center(self) -> tuple[float, float]:
         return (self.size - 1) / 2, (self.size - 1) / 2
 
-    @property
+    @cached_property
     def starts(self) -> Doubles:
         """Of each exposure, in POSIX seconds."""
         transit = self.pointing.nearest_transit(local_midnight(self.night, self.pointing.longitude_deg))
@@ -74,6 +75,7 @@ class Observation:
             "OBSGEO-B": self.pointing.latitude_deg,
             "OBSGEO-L": self.pointing.longitude_deg,
             "PIXMAS": self.pixel_scale_mas,
+            "BLOCKEND": _iso(self.starts[-1] + self.exposure_s),
         }
         return generic_hdu(image.astype(np.float32), self.target, start, self.exposure_s, place | cards)
 
@@ -83,7 +85,11 @@ def generic_hdu(
 ) -> fits.PrimaryHDU:
     hdu = fits.PrimaryHDU(image)
     hdu.header["OBJECT"] = target.encode("unicode_escape").decode()
-    hdu.header["DATE-OBS"] = datetime.fromtimestamp(start, UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")
+    hdu.header["DATE-OBS"] = _iso(start)
     hdu.header["EXPTIME"] = exposure_s
     hdu.header.update(cards)
     return hdu
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")

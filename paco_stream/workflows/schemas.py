@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import create_model
 from sqlalchemy import create_mock_engine
-from sqlalchemy.schema import CreateIndex, CreateTable
+from sqlalchemy.schema import CreateIndex, CreateTable, ExecutableDDLElement
 
 from paco_stream.config import Config
 from paco_stream.store.tables import metadata
@@ -30,10 +30,9 @@ def schema_files() -> dict[str, str]:
 def _sql() -> str:
     dialect, statements = create_mock_engine("sqlite://", print).dialect, []
     for table in metadata.sorted_tables:
-        for element in (
-            CreateTable(table),
-            *map(CreateIndex, sorted(table.indexes, key=lambda index: str(index.name))),
-        ):
+        indexes = sorted(table.indexes, key=lambda index: str(index.name))
+        elements: list[ExecutableDDLElement] = [CreateTable(table), *map(CreateIndex, indexes)]
+        for element in elements:
             lines = str(element.compile(dialect=dialect)).strip().splitlines()
             statements.append("\n".join(line.rstrip() for line in lines) + ";")
     return "\n\n".join(statements)

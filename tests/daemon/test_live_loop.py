@@ -57,7 +57,8 @@ def test_beta_pic_file_by_file_then_in_a_burst_and_through_reduce(daemon, real_c
     daemon.put((path.name, path) for path in paths[40:])
     last = daemon.expect("map", n_frames=61)
     assert last["rotation_deg"] == pytest.approx(81.4, abs=0.1)
-    assert np.unravel_index(np.nanargmax(last["snr"]), (101, 101)) == (37, 59)
+    row, column = np.unravel_index(np.nanargmax(last["snr"]), (101, 101))
+    assert (column, row) == pytest.approx(real_cube.position(452 / BETA_PIC_MAS, 211.2), abs=1)
     (candidate,) = daemon.expect("detections", n_frames=61)["detections"]
     assert candidate["provisional"] and len(candidate["snr_history"]) > 2
 

@@ -1,4 +1,4 @@
-"""Finds the pixels of a frame that cannot be light from the sky: missing values and cosmic rays."""
+"""Finds the pixels of a frame that cannot be light from the sky: missing values, cosmic rays and noisy pixels."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from paco_stream.values import Floats
 
 _SIGMAS = 6.0
 _MEDIAN_TO_SIGMA = 1.4826
+_NOISY_VARIANCE = 30.0
 
 
 @helper
@@ -53,3 +54,19 @@ def repair(
                 if abs(value - smooth) <= _SIGMAS * max(over_time, in_frame) + sharpness * level:
                     continue
             results[x] = smooth
+
+
+@kernel
+def drop_noisy(squares: Floats, live: Floats, top: int, bottom: int) -> None:
+    """Zeroes `live` where a pixel varies far more than those around it.
+
+    No light does that. Such a pixel would take over its patches' shrinkage, and leave their speckles unwhitened.
+    """
+    ordered, width = np.empty(9, np.float32), squares.shape[1]
+    for y in range(top, bottom):
+        row, beside = squares[y], squares[y - 1 if y else 1]
+        for x in range(width):
+            if row[x] > _NOISY_VARIANCE * min(row[x - 1 if x else 1], beside[x]):
+                usual = _median_around(squares, y, x, 1, True, ordered)
+                if usual > 0 and row[x] > _NOISY_VARIANCE * usual:
+                    live[y, x] = 0
