@@ -23,7 +23,7 @@ from paco_stream.records import (
 )
 
 # A camera has stalled once this many file intervals, and a margin, have passed without a file.
-_STALL_INTERVALS, _STALL_MARGIN_S = 2, 10
+_STALL_INTERVALS, _STALL_MARGIN_S = 1.5, 10
 
 
 class LiveSequence:

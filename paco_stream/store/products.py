@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from astropy.time import Time
 
 from paco_stream.records import Reduction
 from paco_stream.values import FinalMaps, Floats
@@ -64,7 +65,6 @@ def _header(reduction: Reduction) -> fits.Header:
         "FORMATV": (FORMAT_VERSION, "version of this file's layout"),
         "OBJECT": info.target.encode("unicode_escape").decode(),
         "SEQUENCE": info.sequence_id,
-        "MJD-OBS": (reduction.mjd, "middle of the sequence"),
         "NFRAMES": (reduction.n_frames, "accepted integrations"),
         "ROTATION": (reduction.rotation_deg, "[deg] field rotation"),
         "THRESH": (curve.threshold, "S/N threshold of the limits"),
@@ -86,6 +86,7 @@ def _header(reduction: Reduction) -> fits.Header:
             "CDELT2": info.pixel_scale_mas / _MAS_PER_DEG,
             "RADESYS": "ICRS",
         }
-    if reduction.mjd is None:
-        del cards["MJD-OBS"]
+    if reduction.mjd is not None:
+        middle = Time(reduction.mjd, format="mjd", scale="tai")  # Only reformats: TAI needs no table of leap seconds.
+        cards |= {"DATE-OBS": (middle.isot, "middle of the sequence (UTC)"), "MJD-OBS": reduction.mjd}
     return fits.Header([(key, *value) if isinstance(value, tuple) else (key, value) for key, value in cards.items()])

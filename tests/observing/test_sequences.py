@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from paco_stream.config import Instrument
+from paco_stream.observing.accumulator import Settings
+from paco_stream.observing.final import final_pass
+from paco_stream.records import DetectionsReport, FileReport, FrameReport, MapReport, SequenceReport
+from tests import files
+from tests.nights import Telescope
+from tests.scenes import source_free
+
+
+@pytest.fixture(scope="module")
+def cube():
+    empty = replace(source_free("white", 30, 60, seed=2, shape=(64, 64)), center=(31.5, 31.5))
+    return empty.with_source(*empty.position(20, 300), 1e-3)
+
+
+def reduction_of(telescope, config):
+    telescope.night.finish()
+    return final_pass(telescope.reduced[-1], Settings.load(config)).reduction
+
+
+def test_returning_to_a_target_reopens_its_sequence(config, cube):
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube, np.s_[:10]))
+    telescope.observe(files.frames(cube, np.s_[10:20], OBJECT="other"))
+    telescope.observe(files.frames(cube, np.s_[20:], OBJECT="hd_1"))
+    first, other, again = (report.sequence_id for report in telescope.all(SequenceReport))
+    assert first == again != other
+    assert [len(spool.frames()) for spool in telescope.reduced] == [10, 10]
+    assert (telescope.last(MapReport).n_frames, telescope.last(MapReport).rotation_deg) == (20, pytest.approx(60))
+
+
+@pytest.mark.parametrize(
+    ("cards", "sequences"),
+    [({"FILTER": "K"}, 2), ({"EXPTIME": 20.0}, 2), ({"EXPTIME": 10.01}, 1), ({"DATE_OBS": "2026-11-21T03:00:00"}, 2)],
+)
+def test_another_setup_or_night_is_another_sequence(config, cube, cards, sequences):
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube, np.s_[:2]) + files.frames(cube, np.s_[2:3], **cards))
+    assert len(telescope.all(SequenceReport)) == sequences
+
+
+def test_a_first_frame_of_the_wrong_shape_does_not_cost_the_sequence(config, cube):
+    telescope = Telescope(config)
+    telescope.observe([("odd.fits", files.hdu(cube.frames[0, :40], -1)), *files.frames(cube, np.s_[:6])])
+    assert telescope.last(MapReport).n_frames == 6
+    assert list({report.path: report.state for report in telescope.all(FileReport)}.values()) == ["used"] * 7
+
+
+def test_calibrations_neither_start_nor_end_a_sequence_but_keep_it_alive(config, cube):
+    telescope = Telescope(config)
+    telescope.observe([("dark.fits", files.hdu(np.ones((20, 20)), IMAGETYP="DARK", OBJECT="dark"))])
+    assert telescope.night.live is None
+    telescope.observe(files.frames(cube, np.s_[:3]))
+    telescope.wait(500)
+    telescope.observe([("sky.fits", files.hdu(np.ones((20, 20)), IMAGETYP="sky", exposure=1.0))])
+    telescope.wait(605)
+    assert telescope.night.live is not None
+    telescope.wait(10)
+    assert telescope.night.live is None and len(telescope.reduced) == 1
+
+
+def test_a_long_cube_is_not_idle_while_the_next_is_due(config, cube):
+    telescope = Telescope(config)
+    telescope.observe([("cube.fits", files.cube_file(cube, exposure=34.0))])
+    telescope.wait(30 * 34 + 590)
+    assert telescope.night.live is not None
+
+
+def test_results_depend_on_neither_arrival_order_nor_copies(tmp_path, config, cube):
+    ordered = Telescope(config)
+    ordered.observe(files.psf(cube) + files.frames(cube), refresh=False)
+    shuffled = Telescope(config.model_copy(update={"data_dir": tmp_path / "other" / "data"}))
+    frames = files.frames(cube) + files.frames(cube, np.s_[4:6], prefix="twice")
+    shuffled.observe(
+        [frames[index] for index in np.random.default_rng(0).permutation(32)] + files.psf(cube), refresh=False
+    )
+    first, second = reduction_of(ordered, config), reduction_of(shuffled, config)
+    assert len(first.detections) == 1
+    assert (first.detections, first.curve, second.n_frames) == (second.detections, second.curve, 30)
+    assert shuffled.last(DetectionsReport).detections[0].contrast is not None
+
+
+def test_a_rewritten_file_replaces_its_frame(config, cube):
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube, np.s_[:5]))
+    (config.data_dir.with_name("raw") / "frame_002.fits").unlink()
+    telescope.observe([("frame_002.fits", files.hdu(cube.frames[9], 2, cube.angles[9]))])
+    assert (telescope.last(MapReport).n_frames, telescope.last(MapReport).rotation_deg) == (
+        5,
+        pytest.approx(9 * 60 / 29),
+    )
+
+
+@pytest.mark.parametrize(("settings", "factor"), [({}, 10), ({"psf_scale": 4}, 4)])
+def test_a_psf_frame_is_scaled_by_exposure_unless_a_scale_is_given(config, cube, settings, factor):
+    config = config.model_copy(update={"instrument": Instrument(**settings)})
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube) + files.psf(replace(cube, psf=cube.psf / factor), exposure=1.0), refresh=False)
+    assert reduction_of(telescope, config).detections[0].contrast == pytest.approx(1e-3, rel=0.05)
+
+
+def test_another_star_s_psf_is_not_used(config, cube):
+    telescope = Telescope(config)
+    telescope.observe(files.psf(cube, OBJECT="other") + files.frames(cube, np.s_[:2]))
+    assert telescope.last(MapReport).model_psf
+
+
+def test_a_mirrored_camera_with_other_keywords_needs_no_code(config, cube):
+    keywords = {"angle": "ROT", "target": "STAR"}
+    camera = Instrument(mirror=True, angle_sign=-1, angle_offset_deg=30, center=(35.5, 31.5), keywords=keywords)
+    config = config.model_copy(update={"instrument": camera})
+    frames = np.pad(cube.frames, ((0, 0), (0, 0), (0, 4)), "wrap")[..., ::-1]
+    named = [
+        (f"{n}.fits", files.hdu(frames[n], n, PARANG=None, OBJECT=None, ROT=30 - cube.angles[n], STAR="x"))
+        for n in range(30)
+    ]
+    telescope = Telescope(config)
+    telescope.observe(named, refresh=False)
+    (found,) = reduction_of(telescope, config).detections
+    assert (found.separation_px, found.position_angle_deg) == pytest.approx((20, 300), abs=0.5)
+
+
+@pytest.mark.parametrize("angles", [np.linspace(0, 40, 30), np.zeros(30)])
+def test_no_source_or_no_rotation_ends_with_no_detection(config, angles):
+    empty = replace(source_free("drift", 30, 0, seed=3, shape=(64, 64)), angles=angles)
+    telescope = Telescope(config)
+    telescope.observe(files.psf(empty) + files.frames(empty), refresh=False)
+    reduction = reduction_of(telescope, config)
+    assert reduction.detections == [] and all(report.accepted for report in telescope.all(FrameReport))
+    assert any(reduction.curve.achievable) == angles.any()
+
+
+def test_candidates_keep_their_identity_and_history(config, cube):
+    telescope = Telescope(config)
+    telescope.observe(files.psf(cube) + files.frames(cube.with_source(*cube.position(22, 90), 1.5e-4)))
+    seen = {
+        (round(each.position_angle_deg / 30), each.id)
+        for report in telescope.all(DetectionsReport)
+        for each in report.detections
+    }
+    assert seen == {(10, 1), (3, 2)}
+    history = telescope.last(DetectionsReport).detections[0].snr_history
+    assert [count for count, _ in history] == list(range(history[0][0], 31)) and history[-1][1] > history[0][1]
