@@ -17,8 +17,8 @@ def samples(seed):
     """For pairs of moments in one night: the change of the limit's logarithm, and the terms that are to explain it."""
     cube = cube_of(random_night(seed, steady=seed % 4 > 0, frames=(36, 48, 60, 90, 120, 180)))
     count = len(cube.frames)
-    if seed % 8 == 1:
-        cube = replace(source_free("white", count, 0, seed), angles=cube.angles)
+    if kind := {1: "white", 2: "wind", 3: "wind"}.get(seed % 8):
+        cube = replace(source_free(kind, count, 0, seed), angles=cube.angles)
     paco, moments = Paco(cube.psf, cube.center), []
     for number, (frame, angle) in enumerate(zip(cube.frames, cube.angles, strict=True), 1):
         paco.add(frame, angle)
@@ -46,7 +46,7 @@ def quantile_fit(terms, values, quantile, scale):
 if __name__ == "__main__":
     rows = [row for night in run_each(samples, range(NIGHTS)) for row in night]
     change, terms, band = (np.concatenate(part, axis=-1) for part in zip(*rows, strict=True))
-    scale = 1 + band[2] + band[3]
+    scale = 1 + terms[0] + np.abs(terms[1])
     weights = quantile_fit(terms, change, 0.5, scale)
     print("CHANGE_WEIGHTS", weights.round(3).tolist())
     print("BAND_WEIGHTS", quantile_fit(band, np.abs(change - weights @ terms), 0.8, scale).round(3).tolist())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
-from scipy import fft, special
+from scipy import fft, ndimage, special
 
 from paco_stream import Paco
 from paco_stream.simulate.optics import Camera, Conditions
@@ -64,7 +64,7 @@ def gaussian(fwhm, size=25):
 
 
 def source_free(kind, count, rotation_deg, seed, shape=(128, 128)):
-    """`kind` is white, drift, seeing or betapic. The last takes real frames and gives them made-up angles."""
+    """`kind` is white, drift, seeing, wind or betapic. The last takes real frames and gives them made-up angles."""
     random = np.random.default_rng(seed)
     angles = random.uniform(-180, 180) + random.choice([-1, 1]) * np.linspace(0, rotation_deg, count)
     center = tuple(np.array(shape[::-1]) / 2 + random.uniform(-1, 1, 2))
@@ -76,8 +76,28 @@ def source_free(kind, count, rotation_deg, seed, shape=(128, 128)):
         real = real.with_source(*real.position(449 / BETA_PIC_MAS, 210.4), -(10 ** (-0.4 * 7.84)))
         first = random.integers(len(real.frames) - count + 1)
         return replace(real, frames=real.frames[first : first + count], angles=angles)
+    if kind == "wind":
+        return Cube(windy_frames(count, shape, center, random), angles, 1e7 * gaussian(4.0), center, 4.0)
     camera = Camera(shape, center, CONDITIONS[kind], random.integers(1 << 32))
     return Cube(np.array([camera.expose() for _ in angles]), angles, camera.psf(), center, 4.5)
+
+
+def windy_frames(count, shape, center, random):
+    """Speckles that owe nothing to the product's simulator: a wandering complex field under a lopsided halo."""
+
+    def field():
+        parts = ndimage.gaussian_filter(random.normal(size=(2, *shape)), (0, 1.7, 1.7))
+        return (parts[0] + 1j * parts[1]) / parts.std() / 2**0.5
+
+    dy, dx = np.indices(shape) - np.array(center)[::-1, None, None]
+    halo = 3e4 / (1 + (dx**2 + dy**2) / 100) ** 1.3
+    wind = 1 + 0.6 * np.cos(2 * np.arctan2(dy, dx) + random.uniform(0, 7))
+    static, slow, memory, seeing, frames = field(), field(), np.exp(-1 / 10 ** random.uniform(0.7, 2)), 0, []
+    for _ in range(count):
+        slow, seeing = memory * slow + (1 - memory**2) ** 0.5 * field(), 0.8 * seeing + 0.06 * random.normal()
+        light = halo * np.exp(seeing) * (np.abs(static + 0.25 * slow + 0.04 * wind * field()) ** 2 + wind)
+        frames.append(random.poisson(light + 50))
+    return np.array(frames, float)
 
 
 def beta_pic_file(name):

@@ -21,6 +21,8 @@ _FINE_AMPLITUDES = 160
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # A source is found at the highest pixel near it, which noise raises by about this many variances over the signal.
 _SEARCH_GAIN = 1.0
+# What the nearest pixel of the linear map shows of a source that lies between pixels, on average.
+_BRIGHT_GRID_SHARE = 0.96
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
     with np.errstate(divide="ignore", invalid="ignore"):
         paco_level = found.paco_noise.ratio_for(threshold) * found.paco_noise.spread * flatten
         bright_unit = found.bright_noise.spread * flatten / scene.optics.response.peak(scene.field, separations)
-        bright_limit = BRIGHT_MARGIN * found.bright_noise.ratio_for(threshold) * bright_unit
+        bright_limit = BRIGHT_MARGIN * found.bright_noise.ratio_for(threshold) * bright_unit / _BRIGHT_GRID_SHARE
     guess = unwhitened_limit(scene, found, threshold)
     usable = np.isfinite(guess) & (bright_limit > 0)
     chosen = _choose_rings(np.flatnonzero(usable), scene.fwhm)

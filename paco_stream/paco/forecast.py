@@ -14,8 +14,8 @@ from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.values import ContrastCurve, Doubles, Forecast
 
-CHANGE_WEIGHTS = np.array([-0.439, -0.615, 0.165, -2.908, -0.351, 0.049, 0.413, -0.709, -2.314])
-BAND_WEIGHTS = np.array([1.331, 0.103, 0.315, -0.138])
+CHANGE_WEIGHTS = np.array([-0.422, -0.722, 0.188, -2.909, 0.02, -0.4, 0.146, -0.966, -3.27])
+BAND_WEIGHTS = np.array([1.129, 0.044, 0.287])
 
 _NEIGHBOURS = 0.35  # in the logarithm of separation
 _LEAST_KNOWN_DIVERSITY = 0.01
@@ -99,5 +99,5 @@ class Forecaster:
             self._odd_spread * (after - before),
         ]
         root = np.sqrt(renewed)
-        band = [root / np.sqrt(self._freedom), root * self._whitening * after, np.abs(rotation), frames]
+        band = [root / np.sqrt(self._freedom), root * self._whitening * after, np.abs(rotation)]
         return Terms(np.array(change), np.array(band), diversity)

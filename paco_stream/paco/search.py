@@ -26,7 +26,7 @@ _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
 _LEAST_STEADY_SHARE = 0.3
 _CONFIRMED = 0.6
 # Where a source may add this many spreads to PACO's map, the map is left out of the noise.
-_MASK_LEVEL = 2.0
+_MASK_LEVEL = 1.0
 
 
 @dataclass(frozen=True)
