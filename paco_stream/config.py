@@ -236,9 +236,15 @@ class Config(Section):
             (goal for name, goal in self.target_goals.items() if target_key(name) == target_key(target)), self.goal
         )
 
-    def science_settings(self) -> dict[str, Any]:
-        """What a reduction depends on."""
-        return self.model_dump(mode="json", include={"instrument", "coronagraph", "detection"})
+    def reading_settings(self) -> dict[str, Any]:
+        """Those of the instrument that shape a frame, its angle or its geometry as it is read."""
+        keys = {"pixel_scale_mas", "center", "angle_offset_deg", "angle_sign", "mirror", "saturation", "keywords"}
+        return self.instrument.model_dump(mode="json", include=keys)
+
+    def science_settings(self, read_with: dict[str, Any]) -> dict[str, Any]:
+        """What a reduction depends on, for frames that were read with those settings."""
+        settings = self.model_dump(mode="json", include={"instrument", "coronagraph", "detection"})
+        return settings | {"instrument": settings["instrument"] | read_with}
 
 
 def load_config(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Config:

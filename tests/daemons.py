@@ -51,10 +51,10 @@ class RunningDaemon:
     def start(self, settings=""):
         network = f'[network]\npublish = "{self.publish}"\nmaps = "{self.maps}"\ncontrol = "{self.control}"\n'
         self.config.write_text(f"{settings}\n{network}")
-        self._unread["status"] = len(self.received)
+        earlier_runs = {data["run_id"] for _, data in self.received}
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen([COMMAND, "watch", self.raw, "--config", self.config], stderr=log)
-        self.expect("status", lambda data: data["state"] != "starting")
+        self.expect("status", lambda data: data["state"] != "starting" and data["run_id"] not in earlier_runs)
         return self
 
     def stop(self):

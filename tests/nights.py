@@ -62,6 +62,11 @@ class Telescope:
                 self.night.refresh()
         self.night.refresh()
 
+    def rewrite(self, files):
+        for name, _ in files:
+            (self._raw / name).unlink()
+        self.observe(files)
+
     def wait(self, seconds):
         self.now += seconds
         self.night.refresh()

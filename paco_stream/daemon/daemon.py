@@ -89,7 +89,7 @@ class Daemon:
 
     @contextlib.contextmanager
     def _surviving(self, job: str) -> Iterator[None]:
-        """No fault in one file or one refresh may end the night."""
+        """A fault shows in `status` until the job next succeeds, and does not end the night."""
         try:
             yield
         except Exception as error:
@@ -110,16 +110,22 @@ class Daemon:
                 if isinstance(error, IncompleteFileError) and self._watcher.defer(path):
                     continue
                 self._watcher.mark_done(path, stamp)
-                for report in rejection(
-                    path, error if isinstance(error, InputError) else InputError(f"{path.name}: {error!r}")
-                ):
-                    self._results.emit(report)
+                self._reject(path, error)
         for arrival in sorted(arrivals, key=lambda arrival: arrival.info.order):
             if self._stopping:
                 return
-            with self._surviving(f"taking in {arrival.info.path.name}"):
+            try:
                 self._night.take(arrival)
+            except Exception as error:
+                self._reject(arrival.info.path, error)
             self._watcher.mark_done(arrival.info.path, arrival.stamp)
+
+    def _reject(self, path: Path, error: Exception) -> None:
+        if not isinstance(error, InputError):
+            _log.error("cannot take in %s", path, exc_info=error)
+            error = InputError(f"{path.name}: {error!r}")
+        for report in rejection(path, error):
+            self._results.emit(report)
 
     def _serve_requests(self) -> None:
         with contextlib.suppress(Empty):
@@ -176,7 +182,7 @@ class Daemon:
             final_passes=results.final_passes,
             last_frame_age_s=results.last_frame_time and now - results.last_frame_time,
             last_map_age_s=results.last_map_time and now - results.last_map_time,
-            problems=[*list(self._faults.values())[-5:], *results.problems, *(live.problems if live else ())],
+            problems=[*list(self._faults.values()), *results.problems, *(live.problems if live else ())],
             last_finished=results.last_finished,
             addresses=server.addresses,
             ports={

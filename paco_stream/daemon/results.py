@@ -22,7 +22,7 @@ from paco_stream.records import (
     Update,
     Verdict,
 )
-from paco_stream.store.writer import store_reduction, store_reports
+from paco_stream.store.writer import store_reduction, store_reports, withdraw_reduction
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +85,10 @@ class Results:
     def reduce(self, spool: Spool) -> None:
         self.save()
         self.failures.pop(spool.info.sequence_id, None)
-        self._finals.submit(spool)
+        if spool.frames():
+            self._finals.submit(spool)
+        else:
+            self._recorder.submit(partial(withdraw_reduction, sequence_id=spool.info.sequence_id))
 
     def close(self) -> None:
         self.save()
@@ -121,4 +124,4 @@ class Results:
         )
         self._publish(self.last_finished)
         _log.info("sequence %s finished: %d frames, %d detections", info.sequence_id, reduction.n_frames, len(found))
-        spool.mark_reduced()
+        spool.mark("reduced")

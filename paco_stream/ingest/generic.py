@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 _KIND_SYNONYMS = {"": "science", "object": "science", "light": "science", "bias": "dark", "centre": "center"}
 _LARGEST_SIDE = 4096
+_LARGEST_ANGLE_DEG = 720
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ class Generic:
         with open_fits(path) as hdus:
             image = image_of(hdus, but=keys.angle)
             header = _Header(ChainMap(image.header, hdus[0].header), path)
-            kind, count = _kind(header.text(keys.kind), keys.kind), _count_planes(image.shape)
-            if kind == "science" and self._supplied is None:
+            count, is_given = _count_planes(image.shape), self._supplied is not None
+            kind = "science" if is_given else _kind(header.text(keys.kind), keys.kind)
+            if kind == "science" and not is_given:
                 header.require(keys.target, keys.start, keys.exposure)
             latitude, longitude = header.degrees(keys.latitude, limit=90), header.degrees(keys.longitude)
             if latitude is None or longitude is None:
@@ -55,8 +57,8 @@ class Generic:
             return FileInfo(
                 path=path,
                 kind=kind,
-                target=supplied.target or header.text(keys.target) or (path.stem if self._supplied else None),
-                start=supplied.start or header.time(keys.start),
+                target=supplied.target or header.text(keys.target) or (path.stem if is_given else None),
+                start=supplied.start or header.time(keys.start, optional=is_given),
                 exposure_s=header.positive(keys.exposure) if kind in ("science", "psf") else None,
                 shape=image.shape[-2:],
                 angles_deg=self._angles(hdus, header, count) if kind == "science" else np.empty(0),
@@ -66,7 +68,7 @@ class Generic:
                 dec_deg=header.degrees(keys.dec, limit=90),
                 latitude_deg=latitude,
                 longitude_deg=longitude,
-                planned_end=header.time(keys.planned_end),
+                planned_end=header.time(keys.planned_end, optional=True),
             )
 
     def planes(self, path: Path) -> Iterator[NDArray[Any]]:
@@ -97,8 +99,9 @@ class Generic:
             angles, origin = np.array([header.number(key)]), key
         if len(angles) != count:
             raise InputError(f"it has {count} frames, but {origin} has {len(angles)} angles")
-        if not np.isfinite(angles).all():
-            raise InputError(f"{origin} has an angle that is not a finite number")
+        # Control systems write values such as −999 for an angle that they do not know.
+        if (wild := angles[~(np.abs(angles) <= _LARGEST_ANGLE_DEG)]).size:
+            raise InputError(f"{origin} has an angle of {wild[0]:g}, which is not within ±{_LARGEST_ANGLE_DEG}°")
         return np.asarray(self._settings.angle_sign * angles + self._settings.angle_offset_deg)
 
 
@@ -129,7 +132,7 @@ class _Header:
             raise InputError(f"{key} = {value} must be above 0 and below a million")
         return value
 
-    def time(self, key: str) -> datetime | None:
+    def time(self, key: str, *, optional: bool) -> datetime | None:
         if (text := self.text(key)) is None:
             return None
         if key == "DATE-OBS" and ":" not in text and (clock := self.text("TIME-OBS")):
@@ -139,7 +142,11 @@ class _Header:
         except ValueError:
             time = None
         if time is None or ":" not in text:
-            raise InputError(f"{key} = {text!r} is not a date and time such as 2027-01-31T02:30:00")
+            fault = InputError(f"{key} = {text!r} is not a date and time such as 2027-01-31T02:30:00")
+            if not optional:
+                raise fault
+            self._leave_out(fault)
+            return None
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
 
     def degrees(self, key: str, *, limit: float = 360, hours: bool = False) -> float | None:
@@ -148,8 +155,11 @@ class _Header:
         try:
             return None if text is None else parse_degrees(text, key, limit=limit, hours=hours)
         except InputError as error:
-            _log.warning("%s: %s, and is left out", self._path.name, error)
+            self._leave_out(error)
             return None
+
+    def _leave_out(self, fault: InputError) -> None:
+        _log.warning("%s: %s, and is left out", self._path.name, fault)
 
 
 def _kind(value: str | None, key: str) -> Kind:

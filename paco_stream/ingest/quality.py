@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,19 @@ from scipy import ndimage
 from paco_stream.values import Doubles
 
 _INNER_FWHM, _OUTER_FWHM = 2, 10
-_RECENT = 30
-_FAINTEST, _BRIGHTEST = 0.45, 3.5
-_SIGMAS = 4.0
+_FAINTEST_HALO, _FAINTEST_SPECKLES, _BRIGHTEST_HALO = 0.45, 0.6, 3.5
 _LEAST_SIMILARITY, _CLEAR_PATTERN = 0.3, 0.7
+_SWING_STEPS, _WIDEST_SWING = 9, 5.0
+_RUN = 10
 # Fewer accepted frames than this may themselves be the bad ones.
 _TRUSTED = 8
-_LASTING = 10
+
+
+class Light(NamedTuple):
+    """Seeing changes the halo alone. Clouds dim the halo and the speckles alike."""
+
+    halo: float
+    speckles: float
 
 
 @dataclass(frozen=True)
@@ -28,76 +34,93 @@ class Quality:
 
 
 class Vetter:
-    """Judges each frame against the recent accepted ones."""
+    """Judges each frame against those accepted before it, or at first against `standard` if that is given."""
 
-    def __init__(self, shape: tuple[int, int], center: tuple[float, float], fwhm: float) -> None:
+    def __init__(
+        self, shape: tuple[int, int], center: tuple[float, float], fwhm: float, standard: Light | None = None
+    ) -> None:
         reach = _OUTER_FWHM * fwhm
         self._box = tuple(slice(max(int(at - reach), 0), max(int(at + reach) + 1, 0)) for at in center[::-1])
         rows, columns = (np.arange(size)[part] for size, part in zip(shape, self._box, strict=True))
         radius = np.hypot(columns - center[0], rows[:, None] - center[1])
         self._ring, self._fwhm = (radius >= _INNER_FWHM * fwhm) & (radius <= reach), fwhm
-        self._levels: deque[float] = deque(maxlen=_RECENT)
-        self._similarities: deque[float] = deque(maxlen=_RECENT)
-        self._pattern = np.zeros(np.count_nonzero(self._ring))
-        self._refused: list[float] = []
+        self._radii = radius[self._ring].astype(int)
+        self._accepted = [standard] * _RUN if standard else []
+        self._refused: list[Light] = []
+        self._recent_halos: deque[float] = deque(maxlen=_RUN)
+        self._similarities: deque[float] = deque(maxlen=_RUN)
+        self._pattern = np.zeros(len(self._radii))
+        self._is_open_to_doubt, self._started_badly = standard is None, False
+
+    @property
+    def better_standard(self) -> Light | None:
+        """What to judge all frames by again, once it shows that the first ones were the ruined ones."""
+        if not (self._is_open_to_doubt and len(self._accepted) >= _TRUSTED):
+            return None
+        usual = _median(self._accepted)
+        return usual if self._started_badly or self._is_clouded(_median(self._accepted[:3]), usual) else None
 
     def judge(self, frame: NDArray[Any]) -> Quality:
         finite = frame[np.isfinite(frame)]
         if len(finite) == 0 or finite.min() == finite.max():
             return Quality(np.nan, np.nan, "the frame is blank")
-        level, speckles = self._measure(frame[self._box].astype(float))
-        if not level > 0:
+        light, speckles = self._measure(frame[self._box].astype(float))
+        if not (light.halo > 0 and light.speckles > 0):
             return Quality(np.nan, np.nan, None)
-        halo = level / float(np.median(self._levels)) if self._levels else 1.0
-        similarity = float(speckles @ _unit(self._pattern)) if self._levels else np.nan
-        fault = self._fault(halo, similarity)
+        halo = light.halo / _median(self._accepted or [light]).halo
+        similarity = float(speckles @ self._pattern / np.linalg.norm(self._pattern)) if self._pattern.any() else np.nan
+        fault = self._fault(light, halo, similarity) if self._accepted else None
         if fault:
-            self._refused.append(level)
-            if not self._is_new_normal(halo, similarity):
+            self._refused.append(light)
+            if len(self._refused) > len(self._accepted) and len(self._accepted) < _TRUSTED:
+                self._accepted, self._started_badly, self._pattern = self._refused[:-1], True, speckles
+                self._similarities.clear()
+            elif not (len(self._refused) >= _RUN and halo > 1 and similarity > _CLEAR_PATTERN):
                 return Quality(halo, similarity, fault)
-            self._levels.clear()
-            self._similarities.clear()
-            self._levels.extend(self._refused[-_LASTING:-1])
-            self._pattern[:] = 0
-        elif self._levels:
+            # Either the first frames were the odd ones out, or the seeing has worsened for good with the loop closed.
+            self._recent_halos.extend(each.halo for each in self._refused)
+        elif np.isfinite(similarity):
             self._similarities.append(similarity)
-        self._refused.clear()
-        self._levels.append(level)
-        self._pattern += (speckles - self._pattern) / min(len(self._levels), 5)
+        self._refused = []
+        self._accepted.append(light)
+        self._recent_halos.append(light.halo)
+        self._pattern = 0.8 * self._pattern + 0.2 * speckles
         return Quality(halo, similarity, None)
 
-    def _measure(self, box: Doubles) -> tuple[float, Doubles]:
-        """The starlight above the background, and the speckles as a unit vector. Wild pixels have no say in either."""
+    def _measure(self, box: Doubles) -> tuple[Light, Doubles]:
+        """The light above the background, and the speckles as a unit vector. Wild pixels have no say in either."""
         usable = self._ring & np.isfinite(box)
         if not usable.any():
-            return np.nan, self._pattern
-        low, middle, high = np.percentile(box[usable], [10, 50, 90])
-        tame = np.where(np.isfinite(box), box, middle).clip(2 * low - middle, 2 * high - middle) - middle
-        return float(high - low), _unit((tame - ndimage.uniform_filter(tame, 2 * round(self._fwhm) + 1))[self._ring])
+            return Light(np.nan, np.nan), self._pattern
+        least, low, middle, high, most = np.percentile(box[usable], [2, 10, 50, 90, 98])
+        tame = np.where(np.isfinite(box), box, middle).clip(least, most) - middle
+        fine = (tame - ndimage.uniform_filter(tame, 2 * round(self._fwhm) + 1))[self._ring]
+        fine -= (np.bincount(self._radii, fine) / np.bincount(self._radii).clip(1))[self._radii]
+        strength = float(np.linalg.norm(fine))
+        return Light(float(high - low), strength), fine / (strength or 1)
 
-    def _fault(self, halo: float, similarity: float) -> str | None:
-        if not self._levels:
-            return None
-        logs = np.log(self._levels)
-        usual = np.exp(_SIGMAS * 1.4826 * np.median(np.abs(logs - np.median(logs))))
-        if halo < min(_FAINTEST, max(1 / usual, _FAINTEST / 2)):
-            return f"clouds or a lost star: the starlight is {halo:.0%} of its recent level"
-        if halo > max(_BRIGHTEST, min(usual, 2 * _BRIGHTEST)):
-            return f"an open loop or a star off the coronagraph: the halo is {halo:.1f} times its recent level"
-        if (
-            similarity < _LEAST_SIMILARITY
-            and len(self._similarities) > 2
-            and np.median(self._similarities) > _CLEAR_PATTERN
-        ):
+    def _fault(self, light: Light, halo: float, similarity: float) -> str | None:
+        # Against the start too, so that slowly thickening cloud cannot become the standard.
+        first, usual = _median(self._accepted[:_RUN]), _median(self._accepted)
+        if self._is_clouded(light, first) and light.speckles < _FAINTEST_SPECKLES * usual.speckles:
+            return f"clouds or a lost star: the starlight is {light.halo / first.halo:.0%} of its level at the start"
+        if light.halo > max(_BRIGHTEST_HALO, self._usual_swing) * max(usual.halo, np.median(self._recent_halos or [0])):
+            return f"an open loop or a star off the coronagraph: the halo is {halo:.1f} times its usual level"
+        had_pattern = len(self._similarities) > 2 and np.median(self._similarities) > _CLEAR_PATTERN
+        if had_pattern and similarity < _LEAST_SIMILARITY:
             return f"an open loop or a lost star: the speckles have gone (correlation {similarity:.2f})"
         return None
 
-    def _is_new_normal(self, halo: float, similarity: float) -> bool:
-        """The first frames were the odd ones out, or the seeing has worsened for good with the loop still closed."""
-        if len(self._levels) < _TRUSTED:
-            return len(self._refused) > len(self._levels)
-        return len(self._refused) >= _LASTING and halo > 1 and similarity > _CLEAR_PATTERN
+    def _is_clouded(self, light: Light, clear: Light) -> bool:
+        faintest = min(_FAINTEST_HALO, 1 / self._usual_swing)
+        return light.halo < faintest * clear.halo and light.speckles < _FAINTEST_SPECKLES * clear.speckles
+
+    @property
+    def _usual_swing(self) -> float:
+        """The factor by which seeing as restless as this may move the halo."""
+        steps = np.abs(np.diff(np.log([light.halo for light in self._accepted[-6 * _RUN :]])))
+        return min(float(np.exp(_SWING_STEPS * np.median(steps))), _WIDEST_SWING) if len(steps) > 2 else 1.0
 
 
-def _unit(vector: Doubles) -> Doubles:
-    return vector / (float(np.linalg.norm(vector)) or 1.0)
+def _median(lights: list[Light]) -> Light:
+    return Light(*np.median(lights, axis=0).tolist())

@@ -1,6 +1,8 @@
 """Feeds a sequence's frames to PACO. The live maps and the final pass both go through it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +10,14 @@ import numpy as np
 from paco_stream.config import Config
 from paco_stream.errors import InputError
 from paco_stream.ingest.fits_file import read_image
-from paco_stream.ingest.quality import Vetter
+from paco_stream.ingest.quality import Light, Vetter
 from paco_stream.observing.spool import Spool, SpooledFrame
 from paco_stream.paco import Paco, Psf, airy_pattern
 from paco_stream.records import FrameReport, SequenceInfo
 from paco_stream.sky import Pointing
 from paco_stream.values import Coronagraph, Doubles
+
+_PSF_AGREEMENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,10 @@ def pointing_of(info: SequenceInfo) -> Pointing | None:
 
 
 class Accumulator:
-    def __init__(self, spool: Spool, settings: Settings) -> None:
+    def __init__(self, spool: Spool, settings: Settings, standard: Light | None = None) -> None:
         config, info = settings.config, spool.info
         self.spool = spool
-        psf = settings.psf or _psf_from_frames(spool, config)
+        psf, self.psf_doubt = (settings.psf, None) if settings.psf else _psf_from_frames(spool, config)
         self.model_psf = psf is None
         self.paco = Paco(
             psf or airy_pattern(config.instrument.fwhm_px),
@@ -59,7 +63,9 @@ class Accumulator:
             coronagraph=coronagraph_of(config, info.pixel_scale_mas),
         )
         self.reports: list[FrameReport] = []
-        self._vetter = Vetter(info.shape, info.center, self.paco.fwhm)
+        self.exposures: list[FrameReport] = []
+        """The reports less those of copies, which say nothing about the telescope."""
+        self.vetter = Vetter(info.shape, info.center, self.paco.fwhm, standard)
         self._first_seen: dict[str, SpooledFrame] = {}
         self._previous: SpooledFrame | None = None
 
@@ -70,7 +76,7 @@ class Accumulator:
             fault: str | None = f"it is a copy of {original.path.name}"
         else:
             pixels = self.spool.load(frame.array)
-            quality = self._vetter.judge(pixels)
+            quality = self.vetter.judge(pixels)
             halo, similarity, fault = quality.halo, quality.similarity, quality.fault
             if fault is None:
                 self.paco.add(pixels, frame.angle_deg, self._smear_deg(frame, following))
@@ -87,6 +93,8 @@ class Accumulator:
             reason=fault and f"{frame.path.name}: {fault}",
         )
         self.reports.append(report)
+        if original is frame:
+            self.exposures.append(report)
         return report
 
     def _smear_deg(self, frame: SpooledFrame, following: SpooledFrame | None) -> float:
@@ -99,6 +107,20 @@ class Accumulator:
         return min(rates)[1] if rates else 0.0
 
 
+def accumulate(
+    spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None, standard: Light | None = None
+) -> Accumulator:
+    """All of a sequence's frames, in order of observation."""
+    accumulator, frames = Accumulator(spool, settings, standard), spool.frames()
+    for frame, following in zip_longest(frames, frames[1:]):
+        accumulator.add(frame, following)
+        on_frame()
+        if standard := accumulator.vetter.better_standard:
+            del accumulator
+            return accumulate(spool, settings, on_frame, standard)
+    return accumulator
+
+
 def coronagraph_of(config: Config, pixel_scale_mas: float | None) -> Coronagraph:
     mask = config.coronagraph
     if not (mask.transmission or mask.inner_working_angle_mas):
@@ -109,11 +131,23 @@ def coronagraph_of(config: Config, pixel_scale_mas: float | None) -> Coronagraph
     return Coronagraph(separations, mask.transmission, mask.inner_working_angle_mas / pixel_scale_mas)
 
 
-def _psf_from_frames(spool: Spool, config: Config) -> Psf | None:
-    planes: dict[str, np.ndarray] = {}
+def _psf_from_frames(spool: Spool, config: Config) -> tuple[Psf | None, str | None]:
+    """The mean of the largest group of PSF files that agree in flux, and a note if others do not."""
+    stacks: dict[tuple[str, ...], tuple[str, list[np.ndarray]]] = {}
     for file in spool.of_kind("psf"):
         scale = config.instrument.psf_scale
         if "psf_scale" not in config.instrument.model_fields_set and file.exposure_s and spool.info.exposure_s:
             scale = spool.info.exposure_s / file.exposure_s
-        planes |= {name: spool.load(name) * scale for name in file.arrays}
-    return Psf(list(planes.values())) if planes else None
+        if file.arrays:
+            stacks[file.arrays] = file.path.name, [spool.load(name) * scale for name in file.arrays]
+    if not stacks:
+        return None, None
+    names, planes = zip(*stacks.values(), strict=True)
+    peaks = np.log([Psf(stack).peak for stack in planes])
+    # Of equal groups the brighter wins, since clouds and a poor correction only ever dim a PSF.
+    agreeing = max(
+        (np.abs(peaks - peak) < np.log(_PSF_AGREEMENT) for peak in np.sort(peaks)[::-1]), key=np.count_nonzero
+    )
+    others = ", ".join(name for name, agrees in zip(names, agreeing, strict=True) if not agrees)
+    doubt = f"the PSF files disagree in flux, so contrasts may be wrong: {others} not used" if others else None
+    return Psf([plane for stack, agrees in zip(planes, agreeing, strict=True) if agrees for plane in stack]), doubt

@@ -120,18 +120,19 @@ class Advisor:
         def depths(name: str) -> Doubles:
             return np.array([at_aim(magnitudes(local * getattr(forecast, name))) for forecast in forecasts])
 
+        blind = np.isnan(local) & np.isfinite(at_aim(forecasts[0].achievable))
         return Depth(
             place=aim.place,
             wanted=None if aim.wanted is None else float(magnitudes(aim.wanted)),
             expected=depths("achievable"),
             pessimistic=depths("high"),
             optimistic=depths("low"),
-            measurable=np.array([at_aim(forecast.measurable.astype(float)) == 1 for forecast in forecasts]),
+            measurable=np.array([at_aim(forecast.measurable.astype(float)) == 1 for forecast in forecasts]) & ~blind,
             rotation_share=at_aim(forecasts[min(5, len(forecasts) - 1)].rotation_share),
         )
 
     def _frame_fault(self) -> str | None:
-        recent = self.accumulator.reports[-_BAD_RUN:]
+        recent = self.accumulator.exposures[-_BAD_RUN:]
         if len(recent) == _BAD_RUN and not any(report.accepted for report in recent):
             self._fault = f"the last frames were rejected ({recent[-1].reason})"
         elif all(report.accepted for report in recent[-_GOOD_RUN:]):

@@ -9,7 +9,11 @@ from paco_stream.observing.accumulator import Accumulator
 from paco_stream.records import Curve, Detection, SequenceInfo
 from paco_stream.values import ContrastCurve, Peak, Source, magnitudes
 
-NO_PSF = "no PSF yet: maps use a model, and contrast is withheld"
+
+def psf_notes(accumulator: Accumulator) -> list[str]:
+    if accumulator.model_psf:
+        return ["no PSF yet: maps use a model, and contrast is withheld"]
+    return [accumulator.psf_doubt] if accumulator.psf_doubt else []
 
 
 def flux_factor(accumulator: Accumulator) -> float:
@@ -29,7 +33,7 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
         threshold=curve.threshold,
         probability=curve.probability,
         corrected=curve.corrected,
-        reason=NO_PSF if accumulator.model_psf else map_reason,
+        reason="; ".join(filter(None, [*psf_notes(accumulator), map_reason])) or None,
     )
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import version
-from itertools import zip_longest
 
 from paco_stream.errors import InputError
-from paco_stream.observing.accumulator import Accumulator, Settings
+from paco_stream.observing.accumulator import Settings, accumulate
 from paco_stream.observing.describe import describe_curve, describe_source
 from paco_stream.observing.spool import Spool
 from paco_stream.records import Reduction
@@ -19,15 +18,6 @@ from paco_stream.values import FinalMaps
 class FinalResult:
     reduction: Reduction
     maps: FinalMaps
-
-
-def accumulate(spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None) -> Accumulator:
-    """All of a sequence's frames, in order of observation."""
-    accumulator, frames = Accumulator(spool, settings), spool.frames()
-    for frame, following in zip_longest(frames, frames[1:]):
-        accumulator.add(frame, following)
-        on_frame()
-    return accumulator
 
 
 def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None) -> FinalResult:
@@ -43,7 +33,7 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
     reduction = Reduction(
         sequence=info,
         version=version("paco-stream"),
-        settings=config.science_settings(),
+        settings=config.science_settings(spool.read_with),
         frames=accumulator.reports,
         n_frames=paco.n_frames,
         rotation_deg=paco.rotation_deg,

@@ -41,9 +41,12 @@ def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_r
         if limit.channel not in (None, *info.channels):
             raise InputError(f"there is no channel {limit.channel!r}: this sequence has {', '.join(info.channels)}")
         separation = (limit.separation_mas or 0) / info.pixel_scale_mas
-        if not inner <= separation <= outer:
+        reach = outer
+        if limit.position_angle_deg is not None:
+            reach = min(outer, _room(info, limit.position_angle_deg, patch_radius))
+        if not inner <= separation <= reach:
             fault = "inside the coronagraph" if separation < inner else "outside the field"
-            usable = f"{np.ceil(inner * info.pixel_scale_mas):.0f} to {np.floor(outer * info.pixel_scale_mas):.0f} mas"
+            usable = f"{np.ceil(inner * info.pixel_scale_mas):.0f} to {np.floor(reach * info.pixel_scale_mas):.0f} mas"
             raise InputError(f"{limit.separation_mas:g} mas is {fault}: the usable range is {usable}")
         angle = "" if limit.position_angle_deg is None else f", PA {limit.position_angle_deg:g}°"
         return Aim(separation, limit.position_angle_deg, limit.wanted, f"{limit.separation_mas:g} mas{angle}")
@@ -51,6 +54,14 @@ def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_r
     default = float(np.clip(round(_DEFAULT_SEPARATION_FWHM * fwhm), min(inner + 1, outer), outer))
     place = f"{default * info.pixel_scale_mas:.0f} mas" if info.pixel_scale_mas else f"{default:.0f} px"
     return [aim(limit) for limit in goal.all_limits] or [Aim(default, None, None, place)]
+
+
+def _room(info: SequenceInfo, position_angle_deg: float, patch_radius: int) -> float:
+    """How far the map reaches from the star in one direction, in pixels."""
+    angle = np.radians(position_angle_deg)
+    direction, center = np.array([-np.sin(angle), np.cos(angle)]), np.array(info.center)
+    to_edge = np.where(direction < 0, center, np.array(info.shape[::-1]) - 1 - center) - patch_radius - 1
+    return float(np.min(to_edge / np.abs(direction).clip(1e-12)))
 
 
 def _masked_within_mas(config: Config) -> float:

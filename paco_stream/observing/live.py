@@ -6,11 +6,11 @@ from collections.abc import Callable
 from itertools import pairwise, zip_longest
 
 from paco_stream.config import Goal
-from paco_stream.observing.accumulator import Settings
+from paco_stream.ingest.quality import Light
+from paco_stream.observing.accumulator import Settings, accumulate
 from paco_stream.observing.advisor import Advisor
 from paco_stream.observing.candidates import CandidateTracker
-from paco_stream.observing.describe import NO_PSF, describe_curve, flux_factor
-from paco_stream.observing.final import accumulate
+from paco_stream.observing.describe import describe_curve, flux_factor, psf_notes
 from paco_stream.observing.sorter import Filed
 from paco_stream.observing.spool import Spool, frames_of
 from paco_stream.records import (
@@ -35,7 +35,7 @@ class LiveSequence:
         self._accumulator = accumulate(spool, settings)
         self._candidates = CandidateTracker(spool.info)
         self._advisor = Advisor(self._accumulator, settings.config, goal)
-        self._arrivals: deque[float] = deque([clock()], maxlen=9)
+        self._arrivals: deque[float] = deque([clock() - spool.age_s], maxlen=9)
         self._last_on_target = clock()
         self._stale, self._stalled = True, False
         emit(SequenceReport(**dict(spool.info), state="started", n_frames=self.n_frames))
@@ -46,7 +46,7 @@ class LiveSequence:
 
     @property
     def problems(self) -> list[str]:
-        found = [NO_PSF] * self._accumulator.model_psf + self._advisor.refusals
+        found = [*psf_notes(self._accumulator), *self._advisor.refusals]
         if self.spool.info.pixel_scale_mas is None:
             found.append("no pixel scale: set instrument.pixel_scale_mas to have separations in mas")
         return found
@@ -60,15 +60,17 @@ class LiveSequence:
     def take(self, filed: Filed) -> None:
         file = filed.file
         self.keep_alive()
-        if file.kind == "science":
+        if filed.is_latest:
             self._arrivals.append(self._clock())
-        if filed.replaces or (file.kind == "psf" and file.arrays):
-            self._accumulator = self._advisor.accumulator = accumulate(self.spool, self._settings)
+        if filed.revises:
+            self._start_again()
             self.report_frames(filed)
         else:
             frames = frames_of(file)
             for frame, following in zip_longest(frames, frames[1:]):
                 self._emit(self._accumulator.add(frame, following))
+            if standard := self._accumulator.vetter.better_standard:
+                self._start_again(standard)
         self._stale = True
 
     def keep_alive(self) -> None:
@@ -96,6 +98,9 @@ class LiveSequence:
         if self._stale or stalled != self._stalled or self._advisor.is_overdue(since_frame_s):
             self._emit(self._advisor.verdict(since_frame_s, self._silence_s if stalled else None))
         self._stale, self._stalled = False, stalled
+
+    def _start_again(self, standard: Light | None = None) -> None:
+        self._accumulator = self._advisor.accumulator = accumulate(self.spool, self._settings, standard=standard)
 
     def _report_maps(self, since_frame_s: float) -> None:
         accumulator, info, paco = self._accumulator, self.spool.info, self._accumulator.paco

@@ -14,8 +14,6 @@ from paco_stream.observing.sorter import Arrival, Sorter
 from paco_stream.observing.spool import Spool
 from paco_stream.records import Update
 
-_DAY_S = 86400
-
 
 class Night:
     """At most one sequence is live. `reduce` is called with a snapshot of each that needs a final pass."""
@@ -40,27 +38,30 @@ class Night:
 
     def resume(self) -> None:
         """Takes up what an earlier run left unfinished."""
-        unfinished = [spool for spool in self._sorter.spools if spool.has_frames and not spool.is_reduced]
-        for spool in unfinished[:-1]:
-            self._reduce(spool.snapshot())
-        if unfinished:
-            self._open(unfinished[-1])
+        unreduced = [spool for spool in self._sorter.spools if spool.has_frames and not spool.is_marked("reduced")]
+        latest = next((spool for spool in reversed(unreduced) if not spool.is_marked("ended")), None)
+        for spool in unreduced:
+            if spool is not latest:
+                self._end(spool)
+        if latest and (renewed := self._sorter.renew(latest)):
+            self._open(renewed)
 
     def take(self, arrival: Arrival) -> None:
-        batch = self._sorter.file(arrival)
-        opened = False
+        batch, opened = self._sorter.file(arrival), False
         for filed in batch:
-            if filed.file.kind == "science" and not (self.live and self.live.spool is filed.spool):
+            if filed.is_latest and not (self.live and self.live.spool is filed.spool):
                 self.finish()
                 self._open(filed.spool)
                 opened = True
             if self.live is None or self.live.spool is not filed.spool:
-                if filed.file.arrays and not filed.spool.is_reduced:
-                    self._reduce(filed.spool.snapshot())
+                if not filed.spool.is_marked("reduced"):
+                    self._end(filed.spool)
             elif opened:
                 self.live.report_frames(filed)
-            else:
+            elif filed.spool.of_kind("science"):
                 self.live.take(filed)
+            else:
+                self.finish()
         if self.live and target_key(arrival.info.target or "") == target_key(self.live.spool.info.target):
             self.live.keep_alive()
 
@@ -78,10 +79,9 @@ class Night:
         try:
             live.refresh()
         finally:
-            self._reduce(live.spool.snapshot())
+            self._end(live.spool)
         for spool in self._sorter.spools:
-            if spool is not live.spool:
-                spool.drop_frames_if_older(time.time() - self._settings.config.sequence.keep_frames_days * _DAY_S)
+            spool.drop_frames_after(self._settings.config.sequence.keep_frames_days)
         return live.spool.info.sequence_id
 
     @property
@@ -96,6 +96,10 @@ class Night:
         else:
             self.live.set_goal(goal)
             self._goals[self.live.spool.info.sequence_id] = goal
+
+    def _end(self, spool: Spool) -> None:
+        spool.mark("ended")
+        self._reduce(spool.snapshot())
 
     def _open(self, spool: Spool) -> None:
         if self._next_goal:

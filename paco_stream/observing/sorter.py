@@ -21,7 +21,7 @@ from paco_stream.sky import night_of
 
 # This many files in a row with another shape are a new window, not a mistake.
 _NEW_WINDOW_FILES = 3
-_EXPOSURE_TOLERANCE = 0.02
+_SETUP_TOLERANCE = 0.02
 _SAME_NIGHT = timedelta(hours=12)
 _SMALLEST_SIDE = 17
 
@@ -34,12 +34,14 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Filed:
-    """A file has joined a spool."""
+    """A file has joined a spool, changed in it, or left it."""
 
     spool: Spool
     file: SpooledFile
-    replaces: bool
-    """Whether it changes what the spool held before, as a rewritten file does."""
+    revises: bool
+    """Whether it changes how the spool's earlier frames count, as a rewritten file or a PSF does."""
+    is_latest: bool = False
+    """Whether it shows that the sequence is being observed, unlike a correction, a copy or a straggler."""
 
 
 def rejection(path: Path, error: InputError, sequence_id: str | None = None) -> list[Report]:
@@ -59,13 +61,40 @@ class Sorter:
     def file(self, arrival: Arrival) -> list[Filed]:
         """Reports a file that cannot be used instead of raising."""
         try:
-            return self._science(arrival) if arrival.info.kind == "science" else self._calibration(arrival)
+            filed = self._science(arrival) if arrival.info.kind == "science" else self._calibration(arrival)
         except InputError as error:
             for report in rejection(arrival.info.path, error):
                 self._emit(report)
             return []
+        return self._withdraw_corrected(arrival) + [each for each in filed if each]
 
-    def _science(self, arrival: Arrival) -> list[Filed]:
+    def renew(self, spool: Spool) -> Spool | None:
+        """The sequence as the present settings read it: if they have changed, its raw files are read again."""
+        if spool.read_with == self._config.reading_settings():
+            return spool
+        self.spools.remove(spool)
+        arrivals = []
+        for file in spool.files.values():
+            try:
+                arrivals += [Arrival(self._instrument.describe(file.path), file.stamp)] if file.kind else []
+            except InputError as error:
+                for report in rejection(file.path, error):
+                    self._emit(report)
+        ordered = sorted(arrivals, key=lambda arrival: arrival.info.order)
+        renewed = [each.spool for arrival in ordered for each in self.file(arrival) if each.file.kind == "science"]
+        return renewed[-1] if renewed else None
+
+    def _withdraw_corrected(self, arrival: Arrival) -> list[Filed]:
+        """A file whose header now puts it elsewhere leaves its old place. One that only reuses a name does not."""
+        info, left = arrival.info, []
+        for spool in self.spools:
+            old = spool.files.get(info.path)
+            if old and old.kind and old.stamp != arrival.stamp and old.start == info.start and spool.has_frames:
+                spool.record(gone := SpooledFile(path=info.path, stamp=arrival.stamp, kind=None))
+                left.append(Filed(spool, gone, revises=True))
+        return left
+
+    def _science(self, arrival: Arrival) -> list[Filed | None]:
         info = arrival.info
         if min(info.shape) < _SMALLEST_SIDE:
             raise InputError(f"{info.path.name}: its frames have shape {info.shape}, which is too small to search")
@@ -73,7 +102,12 @@ class Sorter:
         spool = next((spool for spool in similar if spool.info.shape == info.shape), None)
         if self._misfits and (spool or self._misfits[0].info.shape != info.shape):
             self._misfits.clear()
+        if spool and spool.has_frames and info.path not in spool.files and self.renew(spool) is not spool:
+            return self._science(arrival)
         if spool:
+            scales = info.pixel_scale_mas or 0, spool.info.pixel_scale_mas or 0
+            if all(scales) and not np.isclose(*scales, rtol=_SETUP_TOLERANCE):
+                raise InputError(f"{info.path.name}: its pixels are {scales[0]} mas, but the sequence has {scales[1]}")
             return [self._copy(spool, arrival)]
         self._misfits.append(arrival)
         if similar and len(self._misfits) < _NEW_WINDOW_FILES:
@@ -81,15 +115,15 @@ class Sorter:
                 f"{info.path.name}: its frames have shape {info.shape}, but the sequence has {similar[-1].info.shape}"
             )
         arrivals, self._misfits = list(self._misfits) if similar else [arrival], deque()
-        spool = Spool.create(self._root, self._describe(arrivals[0].info))
+        spool = Spool.create(self._root, self._describe(arrivals[0].info), self._config.reading_settings())
         filed = [self._copy(spool, arrivals[0])]
         self.spools.append(spool)
         # The PSF goes in before the first frame is looked at.
         for calibration in list(self._calibrations.values()):
             self.file(calibration)
-        return filed + [each for later in arrivals[1:] for each in self.file(later)]
+        return [*filed, *(each for later in arrivals[1:] for each in self.file(later))]
 
-    def _calibration(self, arrival: Arrival) -> list[Filed]:
+    def _calibration(self, arrival: Arrival) -> list[Filed | None]:
         info, reason = arrival.info, None
         if info.kind != "psf":
             reason = f"the {self._instrument.name} instrument takes reduced frames, and applies no {info.kind}"
@@ -110,7 +144,8 @@ class Sorter:
             )
         return [self._copy(spool, arrival, reason) for spool in new]
 
-    def _copy(self, spool: Spool, arrival: Arrival, ignored_because: str | None = None) -> Filed:
+    def _copy(self, spool: Spool, arrival: Arrival, ignored_because: str | None = None) -> Filed | None:
+        """None if the spool has the same content under that name already."""
         info = arrival.info
         if not spool.has_frames:
             raise InputError(f"{info.path.name}: its sequence's frames are no longer kept: run `reduce` on the night")
@@ -126,14 +161,17 @@ class Sorter:
             path=info.path,
             stamp=arrival.stamp,
             kind=info.kind,
+            start=info.start,
             exposure_s=info.exposure_s,
             planned_end=info.planned_end,
             arrays=arrays,
             mid_times=times,
             angles_deg=tuple(info.angles_deg),
         )
-        replaces = info.path in spool.files
+        old, earlier = spool.files.get(info.path), spool.of_kind("science")
         spool.record(file)
+        if old and (old.kind, old.arrays) == (file.kind, file.arrays):
+            return None
         self._emit(
             FileReport(
                 sequence_id=spool.info.sequence_id,
@@ -143,14 +181,17 @@ class Sorter:
                 reason=ignored_because,
             )
         )
-        return Filed(spool, file, replaces)
+        is_latest = info.kind == "science" and not any(
+            other.arrays == arrays or (other.start and info.start and other.start > info.start) for other in earlier
+        )
+        return Filed(spool, file, bool(old or (info.kind == "psf" and arrays)), is_latest and old is None)
 
     def _same_setup(self, sequence: SequenceInfo, info: FileInfo) -> bool:
         return (
             target_key(sequence.target) == target_key(info.target or "")
             and sequence.night == (info.start and night_of(info.start, info.longitude_deg or sequence.longitude_deg))
             and sequence.filter == info.filter
-            and bool(np.isclose(sequence.exposure_s or 0, info.exposure_s or 0, rtol=_EXPOSURE_TOLERANCE, atol=0))
+            and bool(np.isclose(sequence.exposure_s or 0, info.exposure_s or 0, rtol=_SETUP_TOLERANCE, atol=0))
         )
 
     def _describe(self, info: FileInfo) -> SequenceInfo:

@@ -1,10 +1,12 @@
 """A sequence's own copy of its frames, so that neither a restart nor the final pass needs the raw files."""
 
+import copy
 import hashlib
 import shutil
+import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +15,17 @@ from pydantic import ValidationError
 from paco_stream.ingest.folder import Stamp
 from paco_stream.records import Kind, Record, SequenceInfo
 
+Stage = Literal["ended", "reduced"]
+
 
 class SpooledFile(Record):
     """A line of the journal. A later line for the same path replaces it."""
 
     path: Path
     stamp: Stamp
-    kind: Kind
+    kind: Kind | None
+    """None for a file that has left the sequence."""
+    start: datetime | None = None
     exposure_s: float | None = None
     planned_end: datetime | None = None
     arrays: tuple[str, ...] = ()
@@ -43,18 +49,25 @@ def frames_of(file: SpooledFile) -> list[SpooledFrame]:
     ]
 
 
+class _Heading(Record):
+    info: SequenceInfo
+    read_with: dict[str, Any]
+
+
 class Spool:
     """A folder with `sequence.json`, `journal.jsonl`, and `arrays/`. It can be copied to another process."""
 
-    def __init__(self, folder: Path, info: SequenceInfo) -> None:
-        self.folder, self.info = folder, info
+    def __init__(self, folder: Path, info: SequenceInfo, read_with: dict[str, Any]) -> None:
+        self.folder, self.info, self.read_with = folder, info, read_with
         self.files: dict[Path, SpooledFile] = {}
 
     @classmethod
-    def create(cls, root: Path, info: SequenceInfo) -> "Spool":
-        spool = cls(root / info.sequence_id, info)
+    def create(cls, root: Path, info: SequenceInfo, read_with: dict[str, Any]) -> "Spool":
+        """Starts the sequence afresh."""
+        spool = cls(root / info.sequence_id, info, read_with)
+        shutil.rmtree(spool.folder, ignore_errors=True)
         (spool.folder / "arrays").mkdir(parents=True, exist_ok=True)
-        _write_whole(spool.folder / "sequence.json", info.model_dump_json())
+        _write_whole(spool.folder / "sequence.json", _Heading(info=info, read_with=read_with).model_dump_json())
         return spool
 
     @classmethod
@@ -62,9 +75,8 @@ class Spool:
         """Oldest first."""
         spools = []
         for journal in sorted(root.glob("*/journal.jsonl"), key=lambda path: path.stat().st_mtime):
-            spool = cls(
-                journal.parent, SequenceInfo.model_validate_json((journal.parent / "sequence.json").read_bytes())
-            )
+            heading = _Heading.model_validate_json((journal.parent / "sequence.json").read_bytes())
+            spool = cls(journal.parent, heading.info, heading.read_with)
             for line in journal.read_bytes().split(b"\n"):
                 try:
                     file = SpooledFile.model_validate_json(line)
@@ -95,7 +107,7 @@ class Spool:
         self.files[file.path] = file
 
     def snapshot(self) -> "Spool":
-        twin = Spool(self.folder, self.info)
+        twin = copy.copy(self)
         twin.files = dict(self.files)
         return twin
 
@@ -115,21 +127,26 @@ class Spool:
         content = sorted({name for file in self.files.values() for name in file.arrays})
         return hashlib.sha256(" ".join(content).encode()).hexdigest()
 
-    @property
-    def is_reduced(self) -> bool:
-        marker = self.folder / "reduced"
+    def is_marked(self, stage: Stage) -> bool:
+        """A mark lapses when the content changes."""
+        marker = self.folder / stage
         return marker.exists() and marker.read_text() == self.fingerprint
 
-    def mark_reduced(self) -> None:
-        _write_whole(self.folder / "reduced", self.fingerprint)
+    def mark(self, stage: Stage) -> None:
+        _write_whole(self.folder / stage, self.fingerprint)
+
+    @property
+    def age_s(self) -> float:
+        """Since a file was last recorded."""
+        return max(time.time() - (self.folder / "journal.jsonl").stat().st_mtime, 0)
 
     @property
     def has_frames(self) -> bool:
         return (self.folder / "arrays").is_dir()
 
-    def drop_frames_if_older(self, time: float) -> None:
+    def drop_frames_after(self, days: float) -> None:
         """The journal stays, so that its files are not taken for new ones."""
-        if self.has_frames and self.is_reduced and (self.folder / "reduced").stat().st_mtime < time:
+        if self.has_frames and self.age_s > 86400 * days and self.is_marked("reduced"):
             shutil.rmtree(self.folder / "arrays")
 
 

@@ -33,7 +33,7 @@ def look_ahead(accumulator: Accumulator, config: Config, since_frame_s: float, e
     """The accumulator must have an accepted frame."""
     info, paco = accumulator.spool.info, accumulator.paco
     seen = sorted(
-        (each.mid_time.timestamp(), each.angle_deg, each.accepted) for each in accumulator.reports if each.mid_time
+        (each.mid_time.timestamp(), each.angle_deg, each.accepted) for each in accumulator.exposures if each.mid_time
     )
     times, angles, accepted = np.array(seen, float).T
     exposure = info.exposure_s or 1.0

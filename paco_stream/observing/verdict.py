@@ -65,7 +65,7 @@ def decide(outlook: Outlook, goal: Goal, previous: VerdictState | None) -> Decis
     now, stop = _depth_now(depth, outlook.has_psf), (0.0, 0.0, 0.0)
     has_parts = any(each.wanted is not None for each in outlook.depths) or goal.min_rotation_deg or goal.candidate_snr
     shortfalls = _shortfalls(outlook, goal, keeping=previous == "goal_reached")
-    if has_parts and shortfalls[0, 0] <= 0:
+    if has_parts and shortfalls[:, 0, 0].max() <= 0:
         return Decision("goal_reached", f"Goal reached: {_standing(outlook, goal, now)}", stop)
     if outlook.ends_at == "end time" and outlook.minutes[-1] == 0:
         if has_parts:
@@ -75,7 +75,8 @@ def decide(outlook: Outlook, goal: Goal, previous: VerdictState | None) -> Decis
     limited_by: Literal["rotation", "exposure"] = "rotation" if depth.rotation_share >= 0.5 else "exposure"
     rotation_needed = _first_time(outlook.minutes, (goal.min_rotation_deg or 0) - outlook.rotation_deg)
     judged = has_parts and (outlook.has_psf or all(each.wanted is None for each in outlook.depths))
-    expected, at_best, at_worst = (_first_time(outlook.minutes, row) if judged else np.nan for row in shortfalls)
+    times = np.array([[_first_time(outlook.minutes, row) for row in part] for part in shortfalls])
+    expected, at_best, at_worst = times.max(axis=0) if judged else (np.nan,) * 3
     if rotation_needed > 0 and rotation_needed >= expected - 0.01:
         limited_by = "rotation"
     mature = outlook.n_frames >= _FRAMES_TO_GIVE_UP
@@ -142,7 +143,7 @@ def _shortfall(depth: Depth) -> float:
 
 
 def _shortfalls(outlook: Outlook, goal: Goal, keeping: bool) -> Doubles:
-    """[expected, at best or at worst, time]: how far the most distant part of the goal is. Reached is 0 or less."""
+    """[part of the goal, expected or at best or at worst, time]: how far off it is. Reached is 0 or less."""
     margin = -_KEEP_REACHED_MAG if keeping else _REACHED_MARGIN_MAG
     parts = [np.broadcast_to((goal.min_rotation_deg or 0) - outlook.rotation_deg, (3, len(outlook.minutes)))]
     for depth in outlook.depths:
@@ -155,7 +156,7 @@ def _shortfalls(outlook: Outlook, goal: Goal, keeping: bool) -> Doubles:
         gains = np.nan_to_num(np.array([first.expected, first.optimistic, first.pessimistic]) - first.expected[0])
         ratio = goal.candidate_snr * (_KEEP_CANDIDATE if keeping else 1) / (outlook.best_snr or np.nan)
         parts.append(2.5 * np.log10(ratio) - gains)
-    return np.asarray(np.nan_to_num(np.max(parts, axis=0), nan=99.0))
+    return np.asarray(np.nan_to_num(parts, nan=99.0))
 
 
 def _first_time(minutes: Doubles, shortfall: Doubles) -> float:

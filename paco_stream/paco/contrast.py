@@ -95,8 +95,10 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
 
 def relative_limit(scene: Scene, found: Survey, separation: float, position_angle: float) -> float:
     column, row = np.rint(scene.field.cartesian(separation, position_angle)).astype(int)
-    if not (0 <= row < found.a.shape[0] and 0 <= column < found.a.shape[1] and found.quiet[row, column]):
+    if not (0 <= row < found.a.shape[0] and 0 <= column < found.a.shape[1] and np.isfinite(found.snr[row, column])):
         return np.nan
+    if not found.quiet[row, column]:
+        return 1.0
     return float(
         np.sqrt(scene.rings.median(found.a, found.quiet)[scene.rings.index[row, column]] / found.a[row, column])
     )

@@ -149,7 +149,7 @@ class Paco:
         return forecaster.after(np.radians(angles))
 
     def relative_limit(self, separation_px: float, position_angle_deg: float) -> float:
-        """The limit at one position over that of its whole ring. NaN where it is unknown, as under a source."""
+        """The limit at one position over that of its whole ring. 1 under a source, and NaN with no S/N."""
         return relative_limit(self._scene, self._survey(), separation_px, np.radians(position_angle_deg))
 
     def oracle_map(self, threshold: float | None = None, probability: float = 0.5) -> Floats:

@@ -99,5 +99,5 @@ class Forecaster:
             self._odd_spread * (after - before),
         ]
         root = np.sqrt(renewed)
-        band = [root / np.sqrt(self._freedom), root * self._whitening * after, np.abs(rotation)]
+        band = [root / np.sqrt(self._freedom), root * self._whitening * after, np.tanh(np.abs(rotation))]
         return Terms(np.array(change), np.array(band), diversity)

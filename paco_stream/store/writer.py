@@ -54,10 +54,8 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
     )
     with explained(), engine.begin() as connection:
         _put_sequence(connection, info)
-        earlier = tables.reductions.c.sequence_id == info.sequence_id
-        connection.execute(tables.reductions.update().where(earlier).values(is_current=False))
+        _supersede(connection, info.sequence_id)
         keys = {"reduction_id": _insert_one(connection, tables.reductions, summary), "channel": MAIN_CHANNEL}
-        connection.execute(tables.frames.delete().where(tables.frames.c.sequence_id == info.sequence_id))
         _insert(connection, tables.frames, [dict(frame) for frame in reduction.frames])
         columns = {name: values for name, values in curve if isinstance(values, list)}
         points = [dict(zip(columns, point, strict=True)) | keys for point in zip(*columns.values(), strict=True)]
@@ -70,6 +68,18 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
                 [values | {"detection_id": _insert_one(connection, tables.detections, values)}],
             )
         return int(keys["reduction_id"])
+
+
+def withdraw_reduction(engine: sql.Engine, sequence_id: str) -> None:
+    """For a sequence whose frames all turned out to belong to another."""
+    with explained(), engine.begin() as connection:
+        _supersede(connection, sequence_id)
+
+
+def _supersede(connection: sql.Connection, sequence_id: str) -> None:
+    reductions, frames = tables.reductions, tables.frames
+    connection.execute(reductions.update().where(reductions.c.sequence_id == sequence_id).values(is_current=False))
+    connection.execute(frames.delete().where(frames.c.sequence_id == sequence_id))
 
 
 def _row(table: sql.Table, values: Mapping[str, Any]) -> dict[str, Any]:

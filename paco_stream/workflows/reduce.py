@@ -1,6 +1,7 @@
 """Takes finished data through the final pass and into the database."""
 
 from collections.abc import Iterator
+from datetime import UTC, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from paco_stream.errors import InputError
 from paco_stream.ingest.generic import Supplied
 from paco_stream.observing.accumulator import Settings
 from paco_stream.observing.final import final_pass
-from paco_stream.records import Reduction
+from paco_stream.observing.spool import Spool
+from paco_stream.records import Reduction, SequenceInfo
 from paco_stream.store import database
 from paco_stream.store.products import write_products
+from paco_stream.store.queries import find_sequences
 from paco_stream.store.writer import store_reduction, store_reports
 from paco_stream.workflows.figures import draw_reduction
 from paco_stream.workflows.finished_data import sorted_data
@@ -30,6 +33,8 @@ def reduce_path(path: Path, config: Config, supplied: Supplied, progress: Progre
             store_reports(engine, data.files)
             yield from (InputError(file.reason) for file in data.files if file.state == "rejected")
             for spool in data.spools:
+                if path.is_file():
+                    spool.info = _apart_from_longer(spool, config)
                 frames = len(spool.frames())
                 # The search takes about as long again as adding the frames.
                 task = progress.add_task(spool.info.sequence_id, total=2 * frames)
@@ -47,3 +52,15 @@ def reduce_path(path: Path, config: Config, supplied: Supplied, progress: Progre
                 yield reduction
         finally:
             database.close(engine)
+
+
+def _apart_from_longer(spool: Spool, config: Config) -> SequenceInfo:
+    """One cube of a night must not supersede a reduction of other frames, so it then gets a sequence of its own."""
+    info, frames = spool.info, spool.frames()
+    first, last, slack = frames[0].mid_time, frames[-1].mid_time, timedelta(seconds=info.exposure_s or 1)
+    for row in find_sequences(config, night=info.night, target=info.target).rows:
+        if first and last and row["sequence_id"] == info.sequence_id and row["start_time"]:
+            start, end = (row[name].replace(tzinfo=UTC) for name in ("start_time", "end_time"))
+            if start < first - slack or end > last + slack:
+                return info.model_copy(update={"sequence_id": f"{info.sequence_id}_{first:%H%M%S}"})
+    return info

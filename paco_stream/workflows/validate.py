@@ -14,8 +14,7 @@ from scipy import ndimage
 from paco_stream.config import Config
 from paco_stream.errors import InputError
 from paco_stream.ingest.generic import Supplied
-from paco_stream.observing.accumulator import Settings
-from paco_stream.observing.final import accumulate
+from paco_stream.observing.accumulator import Settings, accumulate
 from paco_stream.paco import Paco
 from paco_stream.values import ContrastCurve, Doubles
 from paco_stream.workflows.figures import new_figure

@@ -137,3 +137,13 @@ def test_the_readme_s_python_runs_with_nowhere_to_cache_kernels(reduced):
     nowhere = os.environ | {"NUMBA_CACHE_DIR": os.devnull}
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=reduced, env=nowhere, text=True)
     assert [float(word) for word in printed.split()[:2]] == pytest.approx([450 / 12.25, 250], abs=0.3)
+
+
+def test_one_cube_does_not_supersede_the_rest_of_its_night(tmp_path):
+    cube = source_free("white", 20, 40, seed=0, shape=(40, 40))
+    (tmp_path / "night").mkdir()
+    files.cube_file(cube, np.s_[:12]).writeto(tmp_path / "night" / "first.fits")
+    files.cube_file(cube, np.s_[12:]).writeto(tmp_path / "night" / "second.fits")
+    for path in ("night", "night/first.fits", "night/first.fits"):
+        run("reduce", path, cwd=tmp_path)
+    assert sorted(row["n_frames"] for row in query(tmp_path, "sequences")) == [12, 20]

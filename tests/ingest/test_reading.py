@@ -52,7 +52,15 @@ def test_a_file_cut_anywhere_may_still_be_growing(tmp_path, length):
 
 
 @pytest.mark.parametrize(
-    "cards", [{"PARANG": "north"}, {"EXPTIME": 0}, {"DATE_OBS": "2027-01-02"}, {"OBJECT": " "}, {"IMAGETYP": "arc"}]
+    "cards",
+    [
+        {"PARANG": "north"},
+        {"PARANG": -999.0},
+        {"EXPTIME": 0},
+        {"DATE_OBS": "2027-01-02"},
+        {"OBJECT": " "},
+        {"IMAGETYP": "arc"},
+    ],
 )
 def test_a_bad_keyword_is_named(tmp_path, cards):
     files.hdu(PIXELS, **cards).writeto(tmp_path / "a.fits")

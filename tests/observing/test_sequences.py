@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -88,8 +89,7 @@ def test_results_depend_on_neither_arrival_order_nor_copies(tmp_path, config, cu
 def test_a_rewritten_file_replaces_its_frame(config, cube):
     telescope = Telescope(config)
     telescope.observe(files.frames(cube, np.s_[:5]))
-    (config.data_dir.with_name("raw") / "frame_002.fits").unlink()
-    telescope.observe([("frame_002.fits", files.hdu(cube.frames[9], 2, cube.angles[9]))])
+    telescope.rewrite([("frame_002.fits", files.hdu(cube.frames[9], 2, cube.angles[9]))])
     assert (telescope.last(MapReport).n_frames, telescope.last(MapReport).rotation_deg) == (
         5,
         pytest.approx(9 * 60 / 29),
@@ -146,3 +146,77 @@ def test_candidates_keep_their_identity_and_history(config, cube):
     assert seen == {(10, 1), (3, 2)}
     history = telescope.last(DetectionsReport).detections[0].snr_history
     assert [count for count, _ in history] == list(range(history[0][0], 31)) and history[-1][1] > history[0][1]
+
+
+def test_a_restart_with_corrected_settings_applies_them_to_the_whole_sequence(config, cube):
+    Telescope(config).observe(files.frames(cube, np.s_[:15], PIXMAS=None), refresh=False)
+    config = config.model_copy(update={"instrument": Instrument(angle_offset_deg=90, pixel_scale_mas=20)})
+    telescope = Telescope(config)
+    telescope.night.resume()
+    telescope.observe(files.frames(cube, np.s_[15:]), refresh=False)
+    reduction = reduction_of(telescope, config)
+    assert (reduction.n_frames, reduction.rotation_deg) == (30, pytest.approx(60))
+    assert [(found.separation_mas, found.position_angle_deg) for found in reduction.detections] == [
+        pytest.approx((400, 30), abs=3)
+    ]
+
+
+def test_a_sequence_that_had_ended_is_reduced_after_a_restart_and_not_reopened(config, cube):
+    before = Telescope(config)
+    before.observe(files.frames(cube, np.s_[:3]))
+    before.night.finish()
+    after = Telescope(config)
+    after.night.resume()
+    assert after.night.live is None and len(after.reduced) == 1
+
+
+def test_touching_copying_or_correcting_old_files_leaves_the_live_sequence_alone(config, cube):
+    telescope, old = Telescope(config), files.frames(cube, np.s_[:4])
+    telescope.observe(old + files.frames(cube, np.s_[4:8], OBJECT="next"))
+    telescope.rewrite(old[3:])
+    telescope.observe(files.frames(cube, np.s_[3:4], prefix="copy"))
+    telescope.rewrite(files.frames(cube, np.s_[:1], IMAGETYP="sky"))
+    telescope.rewrite(files.frames(cube, np.s_[1:2], OBJECT="next"))
+    assert [report.target for report in telescope.all(SequenceReport)] == ["HD 1", "next"]
+    assert telescope.night.live.n_frames == 5
+    assert final_pass(telescope.reduced[-1], Settings.load(config)).reduction.n_frames == 2
+
+
+def test_a_psf_that_disagrees_is_named_and_not_averaged_in(config, cube):
+    telescope = Telescope(config)
+    dim = [("dim.fits", files.hdu(cube.psf / 10, IMAGETYP="psf"))]
+    telescope.observe(files.psf(cube) + dim + files.frames(cube), refresh=False)
+    assert "dim.fits not used" in telescope.night.live.problems[0]
+    assert reduction_of(telescope, config).detections[0].contrast == pytest.approx(1e-3, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("light", "kept"),
+    [
+        ([0.2] * 10 + [1] * 30, range(10, 40)),
+        ([20] + [1] * 39, range(1, 40)),
+        ([1] * 10 + [0.2] * 25 + [1] * 5, [*range(10), *range(35, 40)]),
+        ([1] * 15 + [6] * 12 + [1] * 13, [*range(15), *range(24, 40)]),
+        ([1] * 10 + [0.8, 0.6] + [0.3 * 0.95**step for step in range(28)], range(12)),
+    ],
+    ids=["a cloudy start", "a bad first frame", "a long cloud", "a bright spell", "thickening cloud"],
+)
+def test_which_frames_count_as_the_light_changes(config, light, kept):
+    sky = source_free("drift", 40, 40, seed=4, shape=(96, 96))
+    telescope = Telescope(config)
+    telescope.observe(files.frames(replace(sky, frames=sky.frames * np.array(light)[:, None, None])), refresh=False)
+    assert telescope.night.live.n_frames == len(kept)
+    assert [index for index, frame in enumerate(reduction_of(telescope, config).frames) if frame.accepted] == list(kept)
+
+
+def test_old_frames_are_dropped_from_the_spool_only_once_reduced(config, cube):
+    telescope = Telescope(config)
+    for name in ("reduced", "waiting", "tonight"):
+        telescope.observe(files.frames(cube, np.s_[:2], prefix=name, OBJECT=name))
+    telescope.reduced[0].mark("reduced")
+    for spool in telescope.reduced:
+        os.utime(spool.folder / "journal.jsonl", (0, 0))
+    telescope.night.finish()
+    assert [spool.has_frames for spool in telescope.reduced] == [False, True, True]
+    telescope.observe(files.frames(cube, np.s_[2:3], OBJECT="reduced"))
+    assert "no longer kept" in telescope.last(FrameReport).reason

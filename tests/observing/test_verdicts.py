@@ -77,6 +77,16 @@ def test_each_kind_of_goal(config):
         ({"min_rotation_deg": 20}, "goal_reached", 0),
         ({"min_rotation_deg": np.ptp(np.unwrap(NIGHT.angles_deg, period=360))}, "keep_observing", 20),
         ({"min_rotation_deg": 170}, "out_of_reach", 0),
+        (
+            {
+                "min_rotation_deg": np.ptp(np.unwrap(NIGHT.angles_deg, period=360)),
+                "separation_mas": 400,
+                "delta_mag": 12,
+            },
+            "keep_observing",
+            20,
+        ),
+        ({"separation_mas": 400, "delta_mag": 11, "position_angle_deg": 40}, "goal_reached", 0),
         ({"candidate_snr": 6}, "goal_reached", 0),
         ({"candidate_snr": 14}, "keep_observing", None),
         ({"separation_mas": 400, "delta_mag": 18}, "out_of_reach", 0),
@@ -121,19 +131,11 @@ def test_without_a_psf_it_asks_for_one_and_judges_rotation(config):
     assert "still to take: PSF, sky frames" in telescope.last(Verdict).reason
 
 
-@pytest.mark.parametrize(
-    ("ruin", "cause"), [(lambda frame: 0.2 * frame, "clouds"), (lambda frame: 8 * frame, "open loop")]
-)
-def test_ruined_frames_are_a_data_problem_until_they_pass(config, ruin, cause):
-    names = list(NIGHT.files())[:31]
-    for _, hdu in names[16:26]:
-        hdu.data = ruin(hdu.data)
-        if cause == "open loop":
-            hdu.data = (
-                np.random.default_rng(0)
-                .poisson(3e4 * np.exp(-np.hypot(*np.indices((96, 96)) - 47.5) / 40) * 30)
-                .astype("f4")
-            )
+@pytest.mark.parametrize("cause", ["clouds", "open loop"])
+def test_ruined_frames_are_a_data_problem_until_they_pass(config, cause):
+    names, seeing_disk = list(NIGHT.files())[:31], 1e6 * np.exp(-np.hypot(*np.indices((96, 96)) - 47.5) / 40)
+    for index, (_, hdu) in enumerate(names[16:26]):
+        hdu.data = 0.2 * hdu.data if cause == "clouds" else np.random.default_rng(index).poisson(seeing_disk)
     telescope = Telescope(config)
     telescope.observe(names)
     assert [report.accepted for report in telescope.all(FrameReport)] == [True] * 15 + [False] * 10 + [True] * 5
