@@ -11,7 +11,7 @@ from benchmarks.pool import run_each
 from tests import trials
 from tests.scenes import REAL_DATA
 
-SEQUENCES = [(15, 10), (15, 60), (30, 20), (60, 40), (60, 90), (200, 30)]
+SEQUENCES = [(15, 10), (15, 60), (30, 20), (60, 10), (60, 40), (60, 90), (200, 30)]
 KINDS = ["white", "drift", "seeing", "wind"] + ["betapic"] * bool(REAL_DATA)
 SETUPS = [(kind, *sequence) for kind in KINDS for sequence in SEQUENCES if kind != "betapic" or sequence[0] <= 61]
 

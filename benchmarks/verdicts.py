@@ -31,7 +31,7 @@ class Outcome:
 
 
 def forecast(seed):
-    return nights.forecast_misses(nights.cube_of(nights.random_night(seed, steady=True)))
+    return nights.forecast_misses(nights.cube_of(nights.random_night(seed, steady=seed % 3 > 0)))
 
 
 def follow(seed):
@@ -69,7 +69,11 @@ def main():
     parser.add_argument("--seed", type=int, default=50_000)
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.nights)
-    errors, held = (np.concatenate(part) for part in zip(*run_each(forecast, seeds), strict=True))
+    forecasts = dict(zip(seeds, run_each(forecast, seeds), strict=True))
+    errors, changing = (
+        np.concatenate([misses for seed, (misses, _) in forecasts.items() if (seed % 3 > 0) == steady]) for steady in (True, False)
+    )
+    held = np.concatenate([inside for _, inside in forecasts.values()])
     followed = run_each(follow, seeds)
     every, aimed = [night for _, night in followed], [night for goal, night in followed if goal == GOAL]
     reached, steady = (
@@ -83,8 +87,9 @@ def main():
     )
     fixed = sorted(min(night.hindsight_minutes, 120) for night in aimed)[len(reached) - 1]
     rows = [
-        ("forecast from a third: median error", f"{np.median(abs(errors)):.2f} mag", np.median(abs(errors)) <= 0.15),
-        ("its 80% band holds the outcome", f"{held.mean():.0%}", 0.7 <= held.mean() <= 0.9),
+        ("forecast from a third, steady seeing: median error", f"{np.median(abs(errors)):.2f} mag", np.median(abs(errors)) <= 0.15),
+        ("the same in changing seeing", f"{np.median(abs(changing)):.2f} mag", True),
+        ("its 80% band holds the outcome, all nights", f"{held.mean():.0%}", 0.7 <= held.mean() <= 0.9),
         (
             "`goal_reached` confirmed within 0.1 mag",
             f"{confirmed} of {len(reached)} nights",

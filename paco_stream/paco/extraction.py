@@ -14,6 +14,7 @@ _MOST_ROUNDS = 6
 _LEAST_CORE_LEFTOVER, _MOST_LEFTOVER = 0.1, 0.3
 _NEIGHBOURS_FWHM = 6
 _LEAST_REMAINING = 0.4
+_LEAST_FLUX_SIGMAS = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
         _describe(scene, hit, fit, real_covariance(scene, fit, measurable, fits))
         for hit, fit in zip(hits, fits, strict=True)
     ]
+    # A peak whose flux the empty positions of its ring match is one of them.
+    sources = [source for source in sources if not source.flux < _LEAST_FLUX_SIGMAS * source.flux_err]
     sources.sort(key=lambda source: -source.snr)
     return Extraction(sources, scene, [_removed(fit) for fit in fits])
 

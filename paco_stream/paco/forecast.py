@@ -14,8 +14,8 @@ from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.values import ContrastCurve, Doubles, Forecast
 
-CHANGE_WEIGHTS = np.array([-0.422, -0.722, 0.188, -2.909, 0.02, -0.4, 0.146, -0.966, -3.27])
-BAND_WEIGHTS = np.array([1.129, 0.044, 0.287])
+CHANGE_WEIGHTS = np.array([-0.427, -0.284, -0.706, 1.317, -2.134, -0.22, 0.269, -0.667, -4.289])
+BAND_WEIGHTS = np.array([1.646, 0.907])
 
 _NEIGHBOURS = 0.35  # in the logarithm of separation
 _LEAST_KNOWN_DIVERSITY = 0.01
@@ -80,24 +80,24 @@ class Forecaster:
         """`field` has the angles so far and those to come."""
         before, diversity = self._diversity, field.diversity(self._curve.separation_px, self._scene.fwhm)
         after = diversity.clip(_LEAST_KNOWN_DIVERSITY)
-        frames = np.full(len(before), np.log(len(field.angles) / len(self._scene.field.angles)))
+        count = len(self._scene.field.angles)
+        frames = np.full(len(before), np.log(len(field.angles) / count))
         rotation = np.log(after / before)
-        distance = frames + np.abs(rotation)
-        renewed = 1 - np.exp(-distance)
+        renewed = 1 - np.exp(-frames - np.abs(rotation))
+        cleared = after**2 - before**2
         change = [
             frames,
             rotation,
-            # Whitening costs more as frames pile up, until the source has moved clear of its own patches.
-            self._whitening * renewed,
+            rotation * after,
+            # Whitening costs more as the covariance is learned, until the source has moved clear of its own patches.
+            self._whitening * (count**-0.5 - len(field.angles) ** -0.5),
             self._whitening * (after - before) * before,
             # A narrow spread means a covariance not yet learned, and a wide one means speckles that last.
-            self._whitening * self._spread * renewed,
-            self._spread * (1 - np.exp(-frames)),
-            self._spread * rotation,
+            self._spread * renewed,
+            self._spread * self._whitening * cleared,
             # A ring that differs from its neighbours does so mostly by chance.
-            self._odd_whitening * rotation,
-            self._odd_spread * (after - before),
+            self._odd_whitening * renewed,
+            self._odd_spread * cleared,
         ]
-        root = np.sqrt(renewed)
-        band = [root / np.sqrt(self._freedom), root * self._whitening * after, np.tanh(np.abs(rotation))]
+        band = [np.sqrt(renewed / self._freedom), np.abs(rotation) / np.sqrt(count)]
         return Terms(np.array(change), np.array(band), diversity)

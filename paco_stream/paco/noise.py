@@ -10,8 +10,7 @@ from paco_stream.values import Doubles, Floats, Integers, Mask
 
 _SAMPLED_IN_FULL_FWHM = 14
 _LEAST_FREEDOM = 5.0
-# The spread also varies by some 6% around a ring, which no number of samples averages out.
-_MOST_FREEDOM = 130.0
+_UNEVEN, _UNEVEN_IF_SHORT = 1 / 130, 0.45
 _ROBUST_CLIP, _EFFICIENT_CLIP = 1.2, 3.0
 
 
@@ -40,6 +39,13 @@ class Noise:
         """
         values, freedom = np.asarray(ratio, np.float32), self.freedom.astype(np.float32)[np.asarray(ring)]
         return np.asarray(np.copysign(np.sqrt((freedom - 0.5) * np.log1p(values**2 / freedom)), values))
+
+    def with_uneven_rings(self, diversity: Doubles, count: int) -> "Noise":
+        """Allows for a spread that varies around a ring, which no number of samples averages out.
+
+        It varies by some 6% at best, and by more when a track is short and rests on the few frames of one speckle.
+        """
+        return Noise(self.spread, 1 / (1 / self.freedom + _UNEVEN + _UNEVEN_IF_SHORT * (1 - diversity) / count))
 
     def ratio_for(self, snr: float) -> Doubles:
         """The inverse of `significance`, for each ring."""
@@ -106,8 +112,7 @@ class Rings:
         for clip in [_ROBUST_CLIP] * 6 + [_EFFICIENT_CLIP] * (0 if robust else 3):
             variance = pooled(np.minimum(squares, clip**2 * variance[ring])) / _clipped_variance(clip)
         known = freedom >= _LEAST_FREEDOM
-        freedom = 1 / (1 / np.where(known, freedom, np.nan) + 1 / _MOST_FREEDOM)
-        return Noise(np.where(known, np.sqrt(variance), np.nan), freedom)
+        return Noise(np.where(known, np.sqrt(variance), np.nan), np.where(known, freedom, np.nan))
 
 
 def _clipped_variance(clip: float) -> float:

@@ -24,7 +24,7 @@ _BRIGHT_ROUNDS = 4
 # The share of a source's envelope that may show up as a ghost: beside its subtracted response, and in PACO's map.
 _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
 _LEAST_STEADY_SHARE = 0.3
-_CONFIRMED = 0.6
+_CONFIRMED = 0.72
 # Where a source may add this many spreads to PACO's map, the map is left out of the noise.
 _MASK_LEVEL = 1.0
 
@@ -131,7 +131,7 @@ class _BrightSearch:
                 suspects.append((x, y, top / unit, height, rings.index[row, column]))
             if len(suspects) == known:
                 break
-        self.noise = rings.noise(residual, _BRIGHT_POOLING, robust=False)
+        self.noise = _final_noise(scene, residual, _BRIGHT_POOLING)
         hits = [Hit(x, y, size, float(self._snr(height, ring)), "bright") for x, y, size, height, ring in suspects]
         # A speckle that flickers can stand out here. Whitening, with the source taken out first, leaves little of it.
         return [
@@ -183,7 +183,7 @@ class _PacoSearch:
             self._add_glare(x, y, amplitude, 0.1 * float(spread[row, column]) / top)
             suspects.append((x, y, amplitude, height, np.array([row, column])))
         self.disturbed = self._glare > _MASK_LEVEL * spread
-        self.noise = rings.noise(image, _PACO_POOLING, robust=False, masked=self.disturbed)
+        self.noise = _final_noise(scene, image, _PACO_POOLING, self.disturbed)
         snr = self.noise.significance(image / rings.paint(self.noise.spread), rings.index)
         needed = self.noise.ratio_for(threshold) * self.noise.spread
         return snr, [
@@ -196,6 +196,11 @@ class _PacoSearch:
         scene = self._scene
         there, _, envelope = scene.optics.response.draw(scene.field, self._image.shape, x, y, faintest, (1, 1))
         self._glare[there] += np.float32(amplitude) * envelope * self._sensitivity[there]
+
+
+def _final_noise(scene: Scene, image: Floats, pooling: Pooling, masked: Mask | None = None) -> Noise:
+    noise = scene.rings.noise(image, pooling, robust=False, masked=masked)
+    return noise.with_uneven_rings(scene.diversity, scene.statistics.count)
 
 
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:

@@ -22,7 +22,7 @@ def observed(config, observation=NIGHT, part=slice(None), **settings):
 
 
 def test_the_forecast_from_a_third_is_close_and_its_band_holds():
-    misses = [nights.forecast_misses(nights.cube_of(nights.random_night(seed, True))) for seed in range(9000, 9030)]
+    misses = [nights.forecast_misses(nights.cube_of(nights.random_night(seed, True))) for seed in range(9000, 9090)]
     errors, held = (np.concatenate(part) for part in zip(*misses, strict=True))
     assert np.median(np.abs(errors)) <= 0.15
     assert 0.7 <= held.mean() <= 0.9

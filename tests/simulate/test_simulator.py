@@ -14,8 +14,9 @@ def test_speckles_are_as_wide_as_the_psf_and_drift():
     frames = np.array([camera.expose() for _ in range(60)])
     change = (frames - frames.mean(axis=0)) / frames.std(axis=0)
     assert np.mean(change[:, :, 1:] * change[:, :, :-1]) > 0.7 > 0.2 > np.mean(change[:, :, 6:] * change[:, :, :-6])
-    inner = change[:, 30:66, 30:66]
-    assert np.mean(inner[1:] * inner[:-1]) > 0.5 > 0 > np.mean(inner[40:] * inner[:-40])
+    # Turbulence that has not averaged out is new in each frame, so only part of the change persists.
+    next_frame, tenth, fortieth = (np.mean(change[lag:] * change[:-lag]) for lag in (1, 10, 40))
+    assert next_frame > 0.3 > tenth > 0 > fortieth
     assert frames.mean(axis=0).max() < 0.02 * camera.psf().max()
     assert camera.psf(201).sum() == pytest.approx(1e9, rel=0.05)
 
