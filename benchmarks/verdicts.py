@@ -71,7 +71,8 @@ def main():
     seeds = range(options.seed, options.seed + options.nights)
     forecasts = dict(zip(seeds, run_each(forecast, seeds), strict=True))
     errors, changing = (
-        np.concatenate([misses for seed, (misses, _) in forecasts.items() if (seed % 3 > 0) == steady]) for steady in (True, False)
+        np.concatenate([misses for seed, (misses, _) in forecasts.items() if (seed % 3 > 0) == steady])
+        for steady in (True, False)
     )
     held = np.concatenate([inside for _, inside in forecasts.values()])
     followed = run_each(follow, seeds)
@@ -87,7 +88,11 @@ def main():
     )
     fixed = sorted(min(night.hindsight_minutes, 120) for night in aimed)[len(reached) - 1]
     rows = [
-        ("forecast from a third, steady seeing: median error", f"{np.median(abs(errors)):.2f} mag", np.median(abs(errors)) <= 0.15),
+        (
+            "forecast from a third, steady seeing: median error",
+            f"{np.median(abs(errors)):.2f} mag",
+            np.median(abs(errors)) <= 0.15,
+        ),
         ("the same in changing seeing", f"{np.median(abs(changing)):.2f} mag", True),
         ("its 80% band holds the outcome, all nights", f"{held.mean():.0%}", 0.7 <= held.mean() <= 0.9),
         (

@@ -14,8 +14,8 @@ from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.values import ContrastCurve, Doubles, Forecast
 
-CHANGE_WEIGHTS = np.array([-0.427, -0.284, -0.706, 1.317, -2.134, -0.22, 0.269, -0.667, -4.289])
-BAND_WEIGHTS = np.array([1.646, 0.907])
+CHANGE_WEIGHTS = np.array([-0.423, -0.228, -0.861, 0.755, -2.166, -0.199, 0.179, -0.597, -3.064])
+BAND_WEIGHTS = np.array([1.393, 0.828])
 
 _NEIGHBOURS = 0.35  # in the logarithm of separation
 _LEAST_KNOWN_DIVERSITY = 0.01

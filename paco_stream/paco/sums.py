@@ -16,7 +16,7 @@ from paco_stream.paco.templates import SubpixelBasis
 from paco_stream.values import Floats
 
 _BAND_BYTES = 10 << 20
-_TILE_WIDTH = 128
+_TILE_WIDTH = 256
 _SKY_ROWS = 32
 
 
@@ -100,7 +100,7 @@ def _sweep(
     precision = np.zeros((height + 1, width, entries), np.float32)
     fits = np.zeros(width, np.float32)
     fits[layout.radius : layout.width - layout.radius] = 1
-    tiles = spans(0, layout.width, min(_TILE_WIDTH, LANES * max(layout.width // (8 * LANES), 1)))
+    tiles = spans(0, layout.width, min(_TILE_WIDTH, LANES * max(layout.width // (4 * LANES), 1)))
     spaces = {tile: workspace(size, number) for tile in tiles}
     last = layout.height - layout.radius
 

@@ -17,7 +17,7 @@ from paco_stream.paco.kernels.vectors import (
     splat,
     store,
 )
-from paco_stream.values import Floats, Integers
+from paco_stream.values import Floats
 
 
 class Band(NamedTuple):
@@ -37,8 +37,9 @@ class Templates(NamedTuple):
 
 
 @helper
-def _score_pair(filters: Pointer, moments: Moments, steps: Integers, here: int, out: Pointer, per_frame: int) -> None:
+def _score_pair(filters: Pointer, moments: Moments, layout: Layout, here: int, out: Pointer, per_frame: int) -> None:
     """Scores each frame's patches at `here` with two filters, four frames at a time so that they share the loads."""
+    steps = layout.steps
     size, last, mean = len(steps), len(moments.frames) - 1, pointer(moments.mean)
     start_a, start_b = splat(0), splat(0)
     for i in range(size):
@@ -49,6 +50,11 @@ def _score_pair(filters: Pointer, moments: Moments, steps: Integers, here: int, 
         t1, t2, t3 = min(t0 + 1, last), min(t0 + 2, last), min(t0 + 3, last)
         f0, f1 = advance(at_address(moments.frames[t0]), here), advance(at_address(moments.frames[t1]), here)
         f2, f3 = advance(at_address(moments.frames[t2]), here), advance(at_address(moments.frames[t3]), here)
+        # The next lanes' scores, and the next row's pixels, have left the near caches.
+        for t in range(t0, t3 + 1):
+            prefetch(out, t * per_frame + 2 * LANES)
+            prefetch(out, t * per_frame + 3 * LANES)
+            prefetch(at_address(moments.frames[t]), here + (layout.radius + 1) * layout.stride)
         a0 = a1 = a2 = a3 = start_a
         b0 = b1 = b2 = b3 = start_b
         for i in range(size):
@@ -96,8 +102,6 @@ def score_tile(
                 store(live, i * LANES, load(pointer(moments.live), here + layout.steps[i]))
             usable = measurable(live, templates.psf) * load(pointer(fits), x)
             gain = solve(sums, layout.places, count, templates.solved, usable, space)
-            for address in moments.frames:
-                prefetch(at_address(address), here + (layout.radius + 1) * layout.stride)
 
             record = advance(pointer(band.precision), ((y - band.top) * padded_width + x) * entries)
             for m in range(number):
@@ -113,4 +117,4 @@ def score_tile(
             for pair in range(pairs):
                 out = advance(pointer(band.scores), (((y - band.top) * count * pairs + pair) * padded_width + x) * 2)
                 pair_filters = advance(filters, 2 * pair * size * LANES)
-                _score_pair(pair_filters, moments, layout.steps, here, out, 2 * pairs * padded_width)
+                _score_pair(pair_filters, moments, layout, here, out, 2 * pairs * padded_width)
