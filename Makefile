@@ -23,7 +23,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 
 validation: $(READY)
-	$(BIN)/python -m benchmarks.detection null recovery bright photometry
+	$(BIN)/python -m benchmarks.detection null recovery bright photometry sampling
 	$(BIN)/python -m benchmarks.verdicts
 
 $(READY): pyproject.toml

@@ -67,8 +67,17 @@ def photometry(run, setups, count):
             )
 
 
+def sampling(run, setups, count):
+    print("| noise | frames | rotation | S/N lost by the fast map | a 1× grid | a 4× grid |\n" + "|---" * 6 + "|")
+    for setup in setups:
+        yield (
+            True,
+            [*setup, *(f"{1 - share:.1%}" for share in np.mean(run(trials.sampling_trial, setup, count // 5), axis=0))],
+        )
+
+
 def main():
-    claims = {claim.__name__: claim for claim in (null, recovery, bright, photometry)}
+    claims = {claim.__name__: claim for claim in (null, recovery, bright, photometry, sampling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("claims", nargs="+", choices=claims)
     parser.add_argument("--trials", type=int, default=100)

@@ -83,9 +83,9 @@ class FrameReport(Report):
     mid_time: datetime | None = None
     angle_deg: Number = None
     halo: Number = None
-    """The starlight from 2 to 10 FWHM, relative to recent accepted frames."""
+    """The starlight from 2 to 10 FWHM, relative to the accepted frames before it."""
     similarity: Number = None
-    """The correlation of its speckles with those frames'."""
+    """The correlation of its speckles with the latest of them."""
     accepted: bool
     reason: str | None = None
 

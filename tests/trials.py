@@ -1,7 +1,10 @@
 """One Monte Carlo trial of each statistical claim. Tests run a few of them, benchmarks many."""
 
+from functools import partial
+
 import numpy as np
 
+from paco_stream import Paco
 from tests.scenes import nearest, source_free
 
 ZONES_FWHM = {"inner": (1.5, 4), "middle": (4, 7), "outer": (7, 12)}
@@ -55,3 +58,27 @@ def photometry_trial(setup, seed, factor):
         return [np.nan] * 6
     pulls = (found.flux - flux) / found.flux_err, (found.x - x) / found.x_err, (found.y - y) / found.y_err
     return [found.snr, found.flux / flux, *pulls, len(sources) - 1]
+
+
+def sampling_trial(setup, seed):
+    """The shares of a faint source's S/N that survive the fast map, and a 1× and a 4× grid at their worst positions."""
+    cube = source_free(*setup, seed, shape=(72, 72))
+    empty, (x, y) = cube.paco(), np.rint(cube.position(22, 137.5 * seed)).astype(int)
+    flux = 0.1 * empty.oracle_map()[y, x]
+    ring = np.abs(np.hypot(*(np.indices(cube.frames.shape[1:]) - np.array(cube.center)[::-1, None, None])) - 22) < 4
+
+    def ratio(found):
+        return found.b / np.sqrt(found.a)
+
+    def signal(offset, search):
+        brighter, fainter = (cube.with_source(x + offset, y + offset, sign * flux).paco() for sign in (1, -1))
+        return ratio(search(brighter)) - ratio(search(fainter))
+
+    fast, full = (
+        signal(0, search)[y, x] / ratio(search(empty))[ring].std() for search in (Paco.fast_map, Paco.full_map)
+    )
+    shares = [fast / full]
+    for grid in (1, 4):
+        fine = signal(0.5 / grid, partial(Paco.full_map, oversample=2 * grid))[2 * grid * y :, 2 * grid * x :]
+        shares.append(fine[:3:2, :3:2].mean() / fine[1, 1])
+    return shares

@@ -70,8 +70,8 @@ class Advisor:
             decision = decide(outlook, self.goal, self._previous)
         self._previous = decision.state
         fault = self._frame_fault() or (stalled_s and f"no file has come for {_duration(stalled_s)}")
-        # Frames that stop after a verdict to stop are the observer following it.
-        if fault and decision.state not in STOP_STATES:
+        # What has been reached stays reached, and frames that stop then are the observer moving on.
+        if fault and decision.state != "goal_reached":
             decision = Decision("data_problem", f"Data problem: {fault}")
         achieved = [10 ** (-0.4 * depth.expected[0]) * flux_factor(accumulator) for depth in depths] or [None] * len(
             self._aims

@@ -1,28 +1,23 @@
 """Sorts files into sequences, and copies their frames to the spools."""
 
-import hashlib
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 
-from paco_stream.config import Config, target_key
+from paco_stream.config import Config
 from paco_stream.errors import InputError
 from paco_stream.ingest.exposures import FileInfo, Instrument
 from paco_stream.ingest.folder import Stamp
-from paco_stream.observing.accumulator import coronagraph_of, measured_psf
+from paco_stream.observing.accumulator import measured_psf
+from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, same_setup
 from paco_stream.observing.spool import Spool, SpooledFile
-from paco_stream.records import MAIN_CHANNEL, FileReport, FrameReport, Report, SequenceInfo
-from paco_stream.sky import night_of
+from paco_stream.records import FileReport, FrameReport, Report
 
 # This many files in a row with another shape are a new window, not a mistake.
 _NEW_WINDOW_FILES = 3
-_SETUP_TOLERANCE = 0.02
-_SAME_NIGHT = timedelta(hours=12)
 _SMALLEST_SIDE = 17
 
 
@@ -44,10 +39,10 @@ class Filed:
     """Whether it shows that the sequence is being observed, unlike a correction, a copy or a straggler."""
 
 
-def rejection(path: Path, error: InputError, sequence_id: str | None = None) -> list[Report]:
+def rejection(path: Path, error: InputError) -> list[Report]:
     return [
-        FrameReport(sequence_id=sequence_id, file=str(path), accepted=False, reason=str(error)),
-        FileReport(sequence_id=sequence_id, path=str(path), kind=None, state="rejected", reason=str(error)),
+        FrameReport(sequence_id=None, file=str(path), accepted=False, reason=str(error)),
+        FileReport(sequence_id=None, path=str(path), kind=None, state="rejected", reason=str(error)),
     ]
 
 
@@ -98,7 +93,7 @@ class Sorter:
         info = arrival.info
         if min(info.shape) < _SMALLEST_SIDE:
             raise InputError(f"{info.path.name}: its frames have shape {info.shape}, which is too small to search")
-        similar = [spool for spool in self.spools if self._same_setup(spool.info, info)]
+        similar = [spool for spool in self.spools if same_setup(spool.info, info)]
         spool = next((spool for spool in similar if spool.info.shape == info.shape), None)
         if self._misfits and (spool or self._misfits[0].info.shape != info.shape):
             self._misfits.clear()
@@ -106,7 +101,7 @@ class Sorter:
             return self._science(arrival)
         if spool:
             scales = info.pixel_scale_mas or 0, spool.info.pixel_scale_mas or 0
-            if all(scales) and not np.isclose(*scales, rtol=_SETUP_TOLERANCE):
+            if all(scales) and not np.isclose(*scales, rtol=SETUP_TOLERANCE):
                 raise InputError(f"{info.path.name}: its pixels are {scales[0]} mas, but the sequence has {scales[1]}")
             return [self._copy(spool, arrival)]
         self._misfits.append(arrival)
@@ -115,7 +110,8 @@ class Sorter:
                 f"{info.path.name}: its frames have shape {info.shape}, but the sequence has {similar[-1].info.shape}"
             )
         arrivals, self._misfits = list(self._misfits) if similar else [arrival], deque()
-        spool = Spool.create(self._root, self._describe(arrivals[0].info), self._config.reading_settings())
+        sequence = describe_sequence(arrivals[0].info, self._instrument, self._config)
+        spool = Spool.create(self._root, sequence, self._config.reading_settings())
         filed = [self._copy(spool, arrivals[0])]
         self.spools.append(spool)
         # The PSF goes in before the first frame is looked at.
@@ -133,7 +129,7 @@ class Sorter:
             self._calibrations.pop(info.path, None)
             measured_psf(np.array(list(self._instrument.planes(info.path)), float), info.path)
         self._calibrations[info.path] = arrival
-        takers = [spool for spool in self.spools if spool.has_frames and _calibrates(info, spool)]
+        takers = [spool for spool in self.spools if spool.has_frames and calibrates(info, spool)]
         new = [
             spool for spool in takers if info.path not in spool.files or spool.files[info.path].stamp != arrival.stamp
         ]
@@ -185,56 +181,3 @@ class Sorter:
             other.arrays == arrays or (other.start and info.start and other.start > info.start) for other in earlier
         )
         return Filed(spool, file, bool(old or (info.kind == "psf" and arrays)), is_latest and old is None)
-
-    def _same_setup(self, sequence: SequenceInfo, info: FileInfo) -> bool:
-        return (
-            target_key(sequence.target) == target_key(info.target or "")
-            and sequence.night == (info.start and night_of(info.start, info.longitude_deg or sequence.longitude_deg))
-            and sequence.filter == info.filter
-            and bool(np.isclose(sequence.exposure_s or 0, info.exposure_s or 0, rtol=_SETUP_TOLERANCE, atol=0))
-        )
-
-    def _describe(self, info: FileInfo) -> SequenceInfo:
-        center = self._instrument.center(info.shape)
-        if not all(-0.5 * size <= at <= 1.5 * size for at, size in zip(center, info.shape[::-1], strict=True)):
-            raise InputError(
-                f"{info.path.name}: instrument.center {center} lies far outside its frames of shape {info.shape}"
-            )
-        try:
-            coronagraph_of(self._config, info.pixel_scale_mas)
-        except InputError as error:
-            raise InputError(f"{info.path.name}: {error}") from None
-        target, night = info.target or "", info.start and night_of(info.start, info.longitude_deg)
-        setup = (target_key(target), self._instrument.name, info.filter, f"{info.exposure_s or 0:.3g}", info.shape)
-        digest = hashlib.sha256(repr(setup).encode())
-        if night is None:
-            # Without a date, only the pixels tell one cube of a target from another.
-            digest.update(next(self._instrument.planes(info.path)).tobytes())
-        name = re.sub(r"[^a-z0-9]+", "-", target_key(target))[:32].strip("-")
-        return SequenceInfo(
-            sequence_id=f"{night or 'undated'}_{name}_{digest.hexdigest()[:8]}",
-            target=target,
-            night=night,
-            instrument=self._instrument.name,
-            channels=(MAIN_CHANNEL,),
-            filter=info.filter,
-            exposure_s=info.exposure_s,
-            shape=info.shape,
-            center=center,
-            pixel_scale_mas=info.pixel_scale_mas,
-            ra_deg=info.ra_deg,
-            dec_deg=info.dec_deg,
-            latitude_deg=info.latitude_deg,
-            longitude_deg=info.longitude_deg,
-        )
-
-
-def _calibrates(info: FileInfo, spool: Spool) -> bool:
-    """A calibration serves the sequences that agree with all that its header says."""
-    sequence = spool.info
-    first = next((file.mid_times[0] for file in spool.files.values() if file.mid_times), None)
-    return (
-        (info.target is None or target_key(info.target) == target_key(sequence.target))
-        and (info.filter is None or sequence.filter in (None, info.filter))
-        and (info.start is None or first is None or abs(info.start - first) < _SAME_NIGHT)
-    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from paco_stream.config import Goal
 from paco_stream.observing.future import End
-from paco_stream.records import STOP_STATES, VerdictState
+from paco_stream.records import VerdictState
 from paco_stream.values import Doubles
 
 # The measured limit wavers by a few hundredths of a magnitude from frame to frame. A verdict to stop needs a
@@ -20,6 +20,7 @@ _KEEP_CANDIDATE = 0.8
 _FRAMES_TO_GIVE_UP = 20
 _REAL_GAIN_MAG = 0.1
 _GAIN_OVER_MINUTES = 20
+_STOP = (0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -61,79 +62,112 @@ class Decision:
 
 def decide(outlook: Outlook, goal: Goal, previous: VerdictState | None) -> Decision:
     """`previous` is the last verdict on the same goal that was not a data problem."""
-    depth = max(outlook.depths, key=_shortfall)
-    now, stop = _depth_now(depth, outlook.has_psf), (0.0, 0.0, 0.0)
-    has_parts = any(each.wanted is not None for each in outlook.depths) or goal.min_rotation_deg or goal.candidate_snr
-    shortfalls = _shortfalls(outlook, goal, keeping=previous == "goal_reached")
-    if has_parts and shortfalls[:, 0, 0].max() <= 0:
-        return Decision("goal_reached", f"Goal reached: {_standing(outlook, goal, now)}", stop)
-    if outlook.ends_at == "end time" and outlook.minutes[-1] == 0:
-        if has_parts:
-            return Decision("out_of_reach", f"Out of reach: the end time has come, with {now}", stop)
-        return Decision("goal_reached", f"Goal reached: the end time has come, with {now}", stop)
-
-    limited_by: Literal["rotation", "exposure"] = "rotation" if depth.rotation_share >= 0.5 else "exposure"
-    rotation_needed = _first_time(outlook.minutes, (goal.min_rotation_deg or 0) - outlook.rotation_deg)
-    judged = has_parts and (outlook.has_psf or all(each.wanted is None for each in outlook.depths))
-    times = np.array([[_first_time(outlook.minutes, row) for row in part] for part in shortfalls])
-    expected, at_best, at_worst = times.max(axis=0) if judged else (np.nan,) * 3
-    if rotation_needed > 0 and rotation_needed >= expected - 0.01:
-        limited_by = "rotation"
-    mature = outlook.n_frames >= _FRAMES_TO_GIVE_UP
-    until = (
-        f"in the next {outlook.minutes[-1]:.0f} min"
-        if outlook.ends_at == "horizon"
-        else f"before the {outlook.ends_at}"
+    case = _Case(outlook, goal, previous)
+    return (
+        case.done()
+        or case.too_little_rotation()
+        or case.warming_up()
+        or case.within_reach()
+        or case.too_deep()
+        or case.while_it_pays()
     )
 
-    if mature and np.isnan(rotation_needed):
-        return Decision(
-            "out_of_reach",
-            f"Out of reach: the field turns only to {outlook.rotation_deg[-1]:.0f}° {until}",
-            stop,
-            "rotation",
-        )
-    if mature and depth.wanted is not None and not depth.measurable[-1]:
-        return Decision(
-            "out_of_reach",
-            f"Out of reach: the field turns too little for a limit at {depth.place} {until}",
-            stop,
-            "rotation",
-        )
-    if np.isnan(depth.expected[0]):
-        wait = outlook.minutes[np.argmax(depth.measurable)] if depth.measurable.any() else np.nan
-        first = f", expected in about {max(wait, 1):.0f} min" if np.isfinite(wait) else ""
-        reason = f"Warming up: no limit at {depth.place} yet{first}"
-        return Decision("warming_up", reason, (expected, at_best, at_worst), "rotation")
-    if np.isfinite(expected) and (previous not in STOP_STATES or previous == "goal_reached" or np.isfinite(at_worst)):
-        band = f"{at_best:.0f} to {at_worst:.0f}" if np.isfinite(at_worst) else f"{at_best:.0f} or more"
-        aim = (
-            f"{depth.wanted:.1f}"
-            if depth.wanted is not None and _shortfall(depth) > -_REACHED_MARGIN_MAG
-            else "the goal"
-        )
-        reason = (
-            f"Keep observing: {_standing(outlook, goal, now)} now, {aim} in about {max(expected, 1):.0f} min ({band})"
-        )
-        return Decision("keep_observing", reason, (expected, at_best, at_worst), limited_by)
 
-    margin = _KEEP_OUT_OF_REACH_MAG if previous == "out_of_reach" else _OUT_OF_REACH_MAG
-    if mature and judged and depth.wanted is not None and depth.wanted - depth.optimistic.max() > margin:
-        best = f"at best {depth.optimistic.max():.1f} {until}"
-        reason = f"Out of reach: {now} now and {best}, against a goal of {depth.wanted:.1f}"
-        return Decision("out_of_reach", reason, stop, limited_by)
-    gain = depth.expected - depth.expected[0]
-    slowest = goal.min_gain_mag_per_hour * (_KEEP_DIMINISHING if previous == "diminishing_returns" else 1)
-    worthwhile = _minutes_worth_observing(outlook, gain, slowest)
-    if mature and worthwhile == 0 and rotation_needed == 0:
-        reason = f"Diminishing returns: {now}, and only {gain[-1]:.2f} mag more {until}"
-        return Decision("diminishing_returns", reason, stop, limited_by)
-    worthwhile = max(worthwhile, np.nan_to_num(rotation_needed), 1)
-    more = np.interp(worthwhile, outlook.minutes, gain)
-    reason = f"Keep observing: {now} now, {more:.1f} mag more in {worthwhile:.0f} min"
-    if judged:
-        return Decision("keep_observing", f"{reason}; the goal is uncertain", (np.nan, at_best, np.nan), limited_by)
-    return Decision("keep_observing", reason, (worthwhile, np.nan, np.nan), limited_by)
+class _Case:
+    """Each public method gives its verdict if that applies, assuming that the ones before it do not."""
+
+    def __init__(self, outlook: Outlook, goal: Goal, previous: VerdictState | None) -> None:
+        self._outlook, self._goal, self._previous = outlook, goal, previous
+        self._depth = max(outlook.depths, key=_shortfall)
+        self._now = _depth_now(self._depth, outlook.has_psf)
+        self._mature = outlook.n_frames >= _FRAMES_TO_GIVE_UP
+        self._until = f"before the {outlook.ends_at}"
+        if outlook.ends_at == "horizon":
+            self._until = f"in the next {outlook.minutes[-1]:.0f} min"
+        has_contrast = any(each.wanted is not None for each in outlook.depths)
+        self._has_parts = bool(has_contrast or goal.min_rotation_deg or goal.candidate_snr)
+        self._can_judge = self._has_parts and (outlook.has_psf or not has_contrast)
+        shortfalls = _shortfalls(outlook, goal, keeping=previous == "goal_reached")
+        times = np.array([[_first_time(outlook.minutes, row) for row in part] for part in shortfalls])
+        self._to_rotation = float(times[0, 0])
+        latest: list[float] = times.max(axis=0).tolist() if self._can_judge else [np.nan] * 3
+        self._expected, self._at_best, self._at_worst = latest
+        by_rotation = self._depth.rotation_share >= 0.5 or self._to_rotation >= self._expected > 0
+        self._limit: Literal["rotation", "exposure"] = "rotation" if by_rotation else "exposure"
+
+    def done(self) -> Decision | None:
+        if self._expected == 0:
+            return Decision("goal_reached", f"Goal reached: {self._standing}", _STOP)
+        if self._outlook.ends_at != "end time" or self._outlook.minutes[-1] > 0:
+            return None
+        if self._has_parts:
+            return Decision("out_of_reach", f"Out of reach: the end time has come, with {self._standing}", _STOP)
+        return Decision("goal_reached", f"Goal reached: the end time has come, with {self._standing}", _STOP)
+
+    def too_little_rotation(self) -> Decision | None:
+        if np.isnan(self._to_rotation):
+            fault = f"the field turns only to {self._outlook.rotation_deg[-1]:.0f}°"
+        elif self._depth.wanted is not None and not self._depth.measurable[-1]:
+            fault = f"there will be no limit at {self._depth.place}"
+        else:
+            return None
+        decision = Decision("out_of_reach", f"Out of reach: {fault} {self._until}", _STOP, "rotation")
+        return decision if self._mature else None
+
+    def warming_up(self) -> Decision | None:
+        depth = self._depth
+        if np.isfinite(depth.expected[0]):
+            return None
+        wait = max(self._outlook.minutes[np.argmax(depth.measurable)], 1)
+        first = f", expected in about {wait:.0f} min" if depth.measurable.any() else ""
+        return Decision("warming_up", f"Warming up: no limit at {depth.place} yet{first}", self._minutes, "rotation")
+
+    def within_reach(self) -> Decision | None:
+        gave_up = self._previous in ("out_of_reach", "diminishing_returns")
+        if np.isnan(self._at_worst if gave_up else self._expected):
+            return None
+        aim = f"{self._depth.wanted:.1f}" if _shortfall(self._depth) > -_REACHED_MARGIN_MAG else "the goal"
+        latest = f"to {self._at_worst:.0f}" if np.isfinite(self._at_worst) else "or more"
+        when = f"in about {max(self._expected, 1):.0f} min ({self._at_best:.0f} {latest})"
+        return Decision(
+            "keep_observing", f"Keep observing: {self._standing} now, {aim} {when}", self._minutes, self._limit
+        )
+
+    def too_deep(self) -> Decision | None:
+        wanted, best = self._depth.wanted, self._depth.optimistic.max()
+        margin = _KEEP_OUT_OF_REACH_MAG if self._previous == "out_of_reach" else _OUT_OF_REACH_MAG
+        if not (self._mature and self._can_judge and wanted is not None and wanted - best > margin):
+            return None
+        reason = f"Out of reach: {self._now} now and at best {best:.1f} {self._until}, against a goal of {wanted:.1f}"
+        return Decision("out_of_reach", reason, _STOP, self._limit)
+
+    def while_it_pays(self) -> Decision:
+        gain = self._depth.expected - self._depth.expected[0]
+        patience = _KEEP_DIMINISHING if self._previous == "diminishing_returns" else 1
+        minutes = _minutes_worth_observing(self._outlook, gain, patience * self._goal.min_gain_mag_per_hour)
+        if self._mature and minutes == 0 and self._to_rotation == 0:
+            reason = f"Diminishing returns: {self._now}, and only {max(gain[-1], 0):.2f} mag more {self._until}"
+            return Decision("diminishing_returns", reason, _STOP, self._limit)
+        minutes = max(minutes, np.nan_to_num(self._to_rotation), 1)
+        more = np.interp(minutes, self._outlook.minutes, gain)
+        reason = f"Keep observing: {self._now} now, {more:.1f} mag more in {minutes:.0f} min"
+        if self._can_judge:
+            return Decision("keep_observing", f"{reason}; the goal is uncertain", self._minutes, self._limit)
+        return Decision("keep_observing", reason, (minutes, np.nan, np.nan), self._limit)
+
+    @property
+    def _minutes(self) -> tuple[float, float, float]:
+        return self._expected, self._at_best, self._at_worst
+
+    @property
+    def _standing(self) -> str:
+        parts = [self._now]
+        if self._goal.min_rotation_deg:
+            parts.append(f"{self._outlook.rotation_deg[0]:.0f}° of rotation")
+        if self._goal.candidate_snr:
+            best = self._outlook.best_snr
+            parts.append(f"a candidate at S/N {best:.1f}" if best else "no candidate")
+        return ", ".join(parts)
 
 
 def _shortfall(depth: Depth) -> float:
@@ -143,7 +177,7 @@ def _shortfall(depth: Depth) -> float:
 
 
 def _shortfalls(outlook: Outlook, goal: Goal, keeping: bool) -> Doubles:
-    """[part of the goal, expected or at best or at worst, time]: how far off it is. Reached is 0 or less."""
+    """[part of the goal, rotation first; expected, at best or at worst; time]: how far off it is, or 0 or less."""
     margin = -_KEEP_REACHED_MAG if keeping else _REACHED_MARGIN_MAG
     parts = [np.broadcast_to((goal.min_rotation_deg or 0) - outlook.rotation_deg, (3, len(outlook.minutes)))]
     for depth in outlook.depths:
@@ -184,12 +218,3 @@ def _depth_now(depth: Depth, has_psf: bool) -> str:
     if np.isnan(depth.expected[0]):
         return f"no limit at {depth.place}"
     return f"{depth.expected[0]:.1f} mag at {depth.place}" if has_psf else f"an unscaled limit at {depth.place}"
-
-
-def _standing(outlook: Outlook, goal: Goal, now: str) -> str:
-    parts = [now]
-    if goal.min_rotation_deg:
-        parts.append(f"{outlook.rotation_deg[0]:.0f}° of rotation")
-    if goal.candidate_snr:
-        parts.append(f"a candidate at S/N {outlook.best_snr:.1f}")
-    return ", ".join(parts)

@@ -7,7 +7,6 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from paco_stream.paco.kernels.threads import in_parallel
-from paco_stream.paco.kernels.vectors import LANES
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import BRIGHT_MARGIN, Survey
 from paco_stream.paco.track import Track, distinct
@@ -15,7 +14,7 @@ from paco_stream.values import ContrastCurve, Doubles, Floats, Integers, Mask
 
 _RING_STEP_FWHM, _RING_STEP_FRACTION = 0.6, 0.14
 _PER_RING = 10
-_MOST_PATCHES = 32
+_MOST_PATCHES, _SAMPLED_PATCHES = 32, 16
 _AMPLITUDES = 5
 _FINE_AMPLITUDES = 160
 _GOLDEN = (np.sqrt(5) - 1) / 2
@@ -158,7 +157,7 @@ def _bilinear_patches(track: Doubles) -> tuple[Integers, Doubles]:
         return centres, weights
     totals = weights.sum(axis=0)
     order = np.argsort(np.arange(len(track)) @ weights / (totals + 1e-30))
-    samples = max(LANES, _MOST_PATCHES // 2)
+    samples = _SAMPLED_PATCHES
     picked = order[np.searchsorted(np.cumsum(totals[order]), (np.arange(samples) + 0.5) / samples * len(track))]
     return centres[picked], weights[:, picked] / totals[picked] * len(track) / samples
 

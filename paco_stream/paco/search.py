@@ -1,10 +1,11 @@
 """The two searches, PACO's and the one for bright sources, and the calibrated S/N map that they share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from paco_stream.paco.maxima import local_maxima, summit
 from paco_stream.paco.noise import Noise, Pooling
 from paco_stream.paco.photometry import refined_amplitude
 from paco_stream.paco.scene import Scene
@@ -19,7 +20,6 @@ _PACO_POOLING = Pooling(reach_fwhm=1.5, reach_fraction=0.1, cell_fwhm2=0.9)
 _BRIGHT_POOLING = Pooling(reach_fwhm=1.0, reach_fraction=0.04, cell_fwhm2=0.7)
 # Peaks this many robust spreads high are kept out of the noise, whether or not they turn out significant.
 _SUSPECT_PACO, _SUSPECT_BRIGHT = 4.0, 4.5
-_MOST_SUSPECTS = 300
 _BRIGHT_ROUNDS = 4
 # The share of a source's envelope that may show up as a ghost: beside its subtracted response, and in PACO's map.
 _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
@@ -115,11 +115,11 @@ class _BrightSearch:
         for _ in range(_BRIGHT_ROUNDS):
             floor = rings.paint(_SUSPECT_BRIGHT * rings.noise(residual, _BRIGHT_POOLING, robust=True).spread)
             known = len(suspects)
-            for row, column in _peaks(residual, residual > floor + ghosts):
+            for row, column in local_maxima(residual, residual > floor + ghosts):
                 height = float(residual[row, column] - ghosts[row, column])
                 if height <= floor[row, column]:
                     continue
-                x, y, top = _summit(residual, row, column)
+                x, y, top = summit(residual, row, column)
                 unit = float(response.peak(scene.field, scene.field.polar(x, y)[0]) * self._weight[row, column])
                 if unit <= 0:
                     continue
@@ -172,9 +172,9 @@ class _PacoSearch:
         if self._glare.any():
             spread = rings.paint(rings.noise(image, _PACO_POOLING, robust=True, masked=self._glare > spread).spread)
         suspects: list[tuple[float, float, float, float, np.ndarray]] = []
-        for row, column in _peaks(image, image > min(_SUSPECT_PACO, threshold) * spread, rank=image / spread):
+        for row, column in local_maxima(image, image > min(_SUSPECT_PACO, threshold) * spread, rank=image / spread):
             height = float(image[row, column] - _GHOST_PACO * self._glare[row, column])
-            x, y, top = _summit(image, row, column)
+            x, y, top = summit(image, row, column)
             taken = [(hit.x, hit.y) for hit in bright] + [suspect[:2] for suspect in suspects]
             if height < min(_SUSPECT_PACO, threshold) * spread[row, column] or _near(x, y, taken, scene.fwhm):
                 continue
@@ -205,31 +205,6 @@ def _final_noise(scene: Scene, image: Floats, pooling: Pooling, masked: Mask | N
 
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
     return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
-
-
-def _peaks(image: Floats, high: Mask, rank: Floats | None = None) -> Iterator[tuple[int, int]]:
-    """The (row, column) of the local maxima among the `high` pixels, by falling `rank`, by default by height."""
-    rows, columns = np.nonzero(high)
-    values, highest = image[rows, columns], np.ones(len(rows), bool)
-    for dy, dx in np.ndindex(3, 3):
-        beside = image[(rows + dy - 1).clip(0, len(image) - 1), (columns + dx - 1).clip(0, image.shape[1] - 1)]
-        highest &= ~(beside > values)
-    rows, columns = rows[highest], columns[highest]
-    order = np.argsort(-(image if rank is None else rank)[rows, columns])[:_MOST_SUSPECTS]
-    return zip(rows[order].tolist(), columns[order].tolist(), strict=True)
-
-
-def _summit(image: Floats, row: int, column: int) -> tuple[float, float, float]:
-    """The x, y and height of the parabolas through a peak and its neighbours."""
-    place, top = [float(column), float(row)], float(image[row, column])
-    for axis, line in enumerate(
-        (image[row, max(column - 1, 0) : column + 2], image[max(row - 1, 0) : row + 2, column])
-    ):
-        if len(line) == 3 and (curvature := float(2 * line[1] - line[0] - line[2])) > 0:
-            shift = float(np.clip((line[2] - line[0]) / (2 * curvature), -0.49, 0.49))
-            place[axis] += shift
-            top += curvature * shift**2 / 2
-    return place[0], place[1], top
 
 
 def _persists(scene: Scene, hit: Hit) -> bool:

@@ -134,7 +134,8 @@ def _places(
     """[place, (x, y, limit)], even in separation, wherever the map has an S/N."""
     rows, columns = np.nonzero(np.isfinite(paco.fast_map().snr))
     x, y = (index + random.uniform(-0.5, 0.5, len(index)) for index in (columns, rows))
-    separation = np.hypot(x - paco.center[0], y - paco.center[1]) if paco.center else x
+    assert paco.center is not None
+    separation = np.hypot(x - paco.center[0], y - paco.center[1])
     limit = np.interp(separation, curve.separation_px, curve.achievable, right=np.nan)
     weights = (np.isfinite(limit) & (inner * paco.fwhm <= separation) & (separation < outer * paco.fwhm)) / separation
     chosen = random.choice(len(x), count, p=weights / weights.sum()) if weights.any() else np.empty(0, int)
