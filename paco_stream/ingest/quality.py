@@ -107,7 +107,9 @@ class Vetter:
         if light.halo > max(_BRIGHTEST_HALO, self._usual_swing) * max(usual.halo, np.median(self._recent_halos or [0])):
             return f"an open loop or a star off the coronagraph: the halo is {halo:.1f} times its usual level"
         had_pattern = len(self._similarities) > 2 and np.median(self._similarities) > _CLEAR_PATTERN
-        if had_pattern and similarity < _LEAST_SIMILARITY:
+        # Another pattern of the same strength is a realigned instrument, or a bright companion that has moved on.
+        has_changed = halo > 1 / _FAINTEST_SPECKLES or light.speckles < _FAINTEST_SPECKLES * usual.speckles
+        if had_pattern and has_changed and similarity < _LEAST_SIMILARITY:
             return f"an open loop or a lost star: the speckles have gone (correlation {similarity:.2f})"
         return None
 

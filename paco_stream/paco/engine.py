@@ -248,9 +248,12 @@ class Paco:
         scene = self._scene
         turned = scene.rings.separations[scene.diversity >= LEAST_DIVERSITY]
         if not np.isfinite(snr).any():
-            if np.any(self._survey().a > 0):
+            seen = scene.rings.index[self._survey().a > 0]
+            if len(seen) == 0:
+                return "no patch of the frames varies, so their noise is unknown"
+            if len(turned) == 0 or turned[0] >= np.percentile(seen, 90):
                 return f"too little rotation ({self.rotation_deg:.1f}°) to tell a source from a speckle"
-            return "no patch of the frames varies, so their noise is unknown"
+            return "too few positions stay inside the frame and outside the coronagraph to measure the noise"
         if turned[0] > 1.5 * self.fwhm:
             return f"too little rotation ({self.rotation_deg:.1f}°) inside {turned[0]:.0f} px"
         return None

@@ -25,6 +25,7 @@ _BRIGHT_ROUNDS = 4
 _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
 _LEAST_STEADY_SHARE = 0.3
 _CONFIRMED = 0.72
+_EDGE_MARGIN, _MOST_AT_EDGE = 3, 20
 # Where a source may add this many spreads to PACO's map, the map is left out of the noise.
 _MASK_LEVEL = 1.0
 
@@ -38,6 +39,10 @@ class Hit:
     amplitude: float
     snr: float
     search: Search
+
+    @property
+    def pixel(self) -> tuple[int, int]:
+        return round(self.y), round(self.x)
 
 
 @dataclass(frozen=True)
@@ -82,12 +87,23 @@ def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Seque
         glare[there] += source.amplitude * envelope
     bright = _BrightSearch(scene, sums, flatten, glare)
     bright_hits = bright.run(threshold) if enough.any() else []
+    at_edge = [hit for hit in bright_hits if sums.frames[hit.pixel] < count - 0.5 and not valid[hit.pixel]]
+    for hit in at_edge[:_MOST_AT_EDGE]:
+        # A star that is mostly off the frame cannot be modelled, but its diffraction rings reach into the map.
+        amplitude = scene.statistics.largest_deviation(scene.field.track(hit.x, hit.y), round(3 * scene.fwhm))
+        there, _, envelope = scene.optics.response.draw(scene.field, a.shape, hit.x, hit.y, 0, (1, 1))
+        glare[there] += _EDGE_MARGIN * amplitude * envelope
+    bright_hits = [
+        hit
+        for hit in bright_hits
+        if (not at_edge or hit.amplitude > _GHOST_PACO * glare[hit.pixel]) and _is_confirmed(scene, hit)
+    ]
 
     sensitivity = np.sqrt(np.where(valid, a, np.nan)) * flatten
     paco = _PacoSearch(scene, b * flatten**2 / sensitivity, sensitivity, glare)
     snr, paco_hits = paco.run(threshold, bright_hits)
 
-    bright_hits = [hit for hit in bright_hits if valid[round(hit.y), round(hit.x)] and _persists(scene, hit)]
+    bright_hits = [hit for hit in bright_hits if valid[hit.pixel] and _persists(scene, hit)]
     hits = [bright.mark(snr, hit) for hit in bright_hits] + [hit for hit in paco_hits if _persists(scene, hit)]
     return Survey(a, b, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed)
 
@@ -133,13 +149,7 @@ class _BrightSearch:
                 break
         self.noise = _final_noise(scene, residual, _BRIGHT_POOLING)
         hits = [Hit(x, y, size, float(self._snr(height, ring)), "bright") for x, y, size, height, ring in suspects]
-        # A speckle that flickers can stand out here. Whitening, with the source taken out first, leaves little of it.
-        return [
-            hit
-            for hit in hits
-            if hit.snr >= threshold
-            and refined_amplitude(scene, hit.x, hit.y, hit.amplitude) > _CONFIRMED * hit.amplitude
-        ]
+        return [hit for hit in hits if hit.snr >= threshold]
 
     def mark(self, snr: Floats, hit: Hit) -> Hit:
         """Raises the map to this search's S/N on the source's core, and returns the hit with the higher of the two."""
@@ -205,6 +215,11 @@ def _final_noise(scene: Scene, image: Floats, pooling: Pooling, masked: Mask | N
 
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
     return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
+
+
+def _is_confirmed(scene: Scene, hit: Hit) -> bool:
+    """A speckle that flickers can stand out in the linear map. Whitening, with the source taken out, leaves little."""
+    return refined_amplitude(scene, hit.x, hit.y, hit.amplitude) > _CONFIRMED * hit.amplitude
 
 
 def _persists(scene: Scene, hit: Hit) -> bool:

@@ -1,6 +1,7 @@
 """The running means and co-moment sums of a sequence, and the frames behind them."""
 
 import copy
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -45,6 +46,11 @@ class RunningStatistics:
         # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
         self._sharpness = max(2.0, 2 * (2 ** (8 / fwhm**2) - 1))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy must not keep the addresses of the original's frames."""
+        vars(self).update(state)
+        self._moments = self._moments and self._bundle(self._moments.live)
+
     @property
     def count(self) -> int:
         return len(self.frames)
@@ -88,6 +94,14 @@ class RunningStatistics:
         in_parallel(accumulate, rows)
         if self.count == _WARM_UP:
             self._repair_first_frames()
+
+    def largest_deviation(self, positions: Doubles, reach: int) -> float:
+        """The most that any frame exceeds the mean by, within `reach` pixels of its own positions[t, (x, y)]."""
+        mean, largest = self._view(self._mean), 0.0
+        for frame, corner in zip(self.frames, np.rint(positions) - reach, strict=True):
+            near, _ = overlap_slices(mean.shape, (2 * reach + 1,) * 2, corner)
+            largest = float((self._view(frame)[near] - mean[near]).max(initial=largest))
+        return largest
 
     def clone(self) -> "RunningStatistics":
         """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""

@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 from astropy.io import fits
+from scipy import ndimage
 
 from paco_stream.config import Instrument, Site, Watch
 from paco_stream.errors import IncompleteFileError, InputError
@@ -101,3 +102,11 @@ def test_changing_seeing_is_never_rejected_and_a_bad_first_frame_does_not_set_th
     vetter = Vetter((64, 64), cube.center, 4.5)
     faults = [vetter.judge(frame).fault for frame in [cube.frames[0] / 50, *cube.frames]]
     assert faults[2:] == [None] * 199
+
+
+def test_a_new_speckle_pattern_is_accepted_and_a_smooth_halo_is_not():
+    before, after = (source_free("wind", 12, 0, seed, shape=(96, 96)) for seed in (1, 2))
+    vetter = Vetter((96, 96), before.center, before.fwhm)
+    assert [vetter.judge(frame).fault for frame in [*before.frames, *after.frames]] == [None] * 24
+    smooth = np.random.default_rng(0).poisson(ndimage.gaussian_filter(after.frames[0], 8))
+    assert "speckles have gone" in vetter.judge(smooth).fault

@@ -126,3 +126,11 @@ def test_the_final_pass_leaves_the_sequence_as_it_was():
     assert len(paco.sources()) == 1 and paco.without_sources().peaks() == []
     paco.add(cube.frames[19], cube.angles[19])
     np.testing.assert_array_equal(paco.fast_map().b, cube.paco().fast_map().b)
+
+
+@pytest.mark.parametrize("place", [(75, 45), (66, 20), (70, 30), (80, 45), (68, 200)])
+def test_a_bright_star_that_is_mostly_off_the_frame_breeds_no_ghosts(place):
+    cube = source_free("white", 40, 40, seed=1)
+    paco = cube.with_source(*cube.position(*place), 0.1).with_source(*cube.position(30, 120), 2e-4).paco()
+    assert len(paco.peaks()) == 1
+    assert [round(source.separation_px) for source in paco.sources()] == [30]

@@ -1,5 +1,7 @@
 """a and b against the literal algorithms."""
 
+import copy
+
 import numba
 import numpy as np
 import pytest
@@ -125,3 +127,13 @@ def test_cramer_rao_maps_invert_the_fisher_matrix():
 def test_the_oracle_is_equation_27():
     paco = speckled(20, (41, 41)).paco()
     np.testing.assert_allclose(paco.oracle_map(4, 0.8), (4 + 0.8416) / np.sqrt(paco.fast_map().a), rtol=1e-4)
+
+
+def test_a_deep_copy_outlives_its_original():
+    paco = speckled(12, (41, 41)).paco()
+    expected = paco.full_map().b
+    paco = speckled(12, (41, 41)).paco()
+    paco.fast_map()
+    paco = copy.deepcopy(paco)
+    speckled(12, (41, 41), seed=1).paco()
+    np.testing.assert_array_equal(paco.full_map().b, expected)
