@@ -12,7 +12,7 @@ from paco_stream.values import Doubles
 
 # The measured limit wavers by a few hundredths of a magnitude from frame to frame. A verdict to stop needs a
 # margin, and is taken back only for a clear change.
-_REACHED_MARGIN_MAG = 0.04
+_REACHED_MARGIN_MAG = 0.05
 _KEEP_REACHED_MAG = 0.25
 _OUT_OF_REACH_MAG, _KEEP_OUT_OF_REACH_MAG = 0.25, 0.0
 _KEEP_DIMINISHING = 2.0

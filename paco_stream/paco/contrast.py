@@ -19,9 +19,9 @@ _AMPLITUDES = 5
 _FINE_AMPLITUDES = 160
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # A source is found at the highest pixel near it, which noise raises by about this many variances over the signal.
-_SEARCH_GAIN = 1.0
+_SEARCH_GAIN = 1.45
 # What the nearest pixel of the linear map shows of a source that lies between pixels, on average.
-_BRIGHT_GRID_SHARE = 0.96
+_BRIGHT_GRID_SHARE = 0.955
 
 
 @dataclass(frozen=True)
