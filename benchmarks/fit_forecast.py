@@ -15,9 +15,9 @@ NIGHTS = 400
 
 def samples(seed):
     """For pairs of moments in one night: the change of the limit's logarithm, and the terms that are to explain it."""
-    cube = cube_of(random_night(seed, steady=seed % 8 > 0, frames=(36, 48, 60, 90, 120)))
+    cube = cube_of(random_night(seed, steady=seed % 16 > 0, frames=(36, 48, 60, 90)))
     count = len(cube.frames)
-    if kind := {1: "white", 2: "wind", 3: "wind"}.get(seed % 8):
+    if kind := {1: "white", 2: "wind"}.get(seed % 8):
         cube = replace(source_free(kind, count, 0, seed), angles=cube.angles)
     paco, moments = Paco(cube.psf, cube.center), []
     for number, (frame, angle) in enumerate(zip(cube.frames, cube.angles, strict=True), 1):
@@ -30,7 +30,7 @@ def samples(seed):
         for later, field, _ in moments[index + 1 :]:
             terms, change = forecaster.terms(field), np.log(later.achievable / curve.achievable)
             known = np.isfinite(change) & (curve.separation_px >= 1.5 * paco.fwhm)
-            # The band matters most where the decision is made: from early on to the end of the sequence.
+            # The forecast matters most where the decision is made: from early on to the end of the sequence.
             decisive = np.full(len(change), index in (1, 2) and later is moments[-1][0])
             rows.append((change[known], terms.change[:, known], terms.band[:, known], decisive[known]))
     return rows
@@ -49,7 +49,7 @@ if __name__ == "__main__":
     rows = [row for night in run_each(samples, range(NIGHTS)) for row in night]
     change, terms, band, early = (np.concatenate(part, axis=-1) for part in zip(*rows, strict=True))
     scale = 1 + terms[0] + np.abs(terms[1])
-    weights = quantile_fit(terms, change, 0.5, scale)
+    weights = quantile_fit(terms, change, 0.5, np.where(early, scale / 10, scale))
     print("CHANGE_WEIGHTS", weights.round(3).tolist())
     misses = np.abs(change - weights @ terms)
     print("BAND_WEIGHTS", quantile_fit(band[:, early], misses[early], 0.8, scale[early]).round(3).tolist())

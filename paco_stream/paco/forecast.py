@@ -14,8 +14,8 @@ from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.values import ContrastCurve, Doubles, Forecast
 
-CHANGE_WEIGHTS = np.array([-0.423, -0.228, -0.861, 0.755, -2.166, -0.199, 0.179, -0.597, -3.064])
-BAND_WEIGHTS = np.array([1.393, 0.828])
+CHANGE_WEIGHTS = np.array([-0.471, -0.229, -0.795, 0.73, -2.16, -0.322, 0.221, -0.547, -2.811])
+BAND_WEIGHTS = np.array([1.183, 0.937])
 
 _NEIGHBOURS = 0.35  # in the logarithm of separation
 _LEAST_KNOWN_DIVERSITY = 0.01
