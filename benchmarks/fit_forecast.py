@@ -24,7 +24,7 @@ def samples(seed):
         paco.add(frame, angle)
         if number in {max(8, count // 6), count // 3, count // 2, 3 * count // 4, count}:
             curve = paco.contrast()
-            moments.append((curve, paco._scene.field, Forecaster(paco._scene, paco._survey(), curve)))
+            moments.append((curve, paco.scene.field, Forecaster(paco.scene, paco.survey(), curve)))
     rows = []
     for index, (curve, _, forecaster) in enumerate(moments):
         for later, field, _ in moments[index + 1 :]:

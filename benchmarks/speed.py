@@ -51,7 +51,7 @@ def product():
         if paco.n_frames > COUNT - 5:
             maps.append(seconds(paco.fast_map))
             limits.append(seconds(lambda: (paco.contrast(), paco.peaks(), paco.forecast(ANGLES + 40))))
-    scene = paco._scene
+    scene = paco.scene
     figures = {
         "add": np.mean(adds[5:]),
         "sums": np.median(

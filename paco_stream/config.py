@@ -22,6 +22,11 @@ from pydantic import (
 
 from paco_stream.errors import InputError
 
+_READING_KEYS = {
+    *("pixel_scale_mas", "center", "angle_offset_deg", "angle_sign", "mirror", "saturation", "keywords"),
+    *("dither_keywords", "coadd_s", "rules"),
+}
+
 
 def _from_file_folder(path: Path, info: ValidationInfo) -> Path:
     return (Path(info.context or ".") / path.expanduser()).absolute()
@@ -49,7 +54,8 @@ LocalPath = Annotated[Path, AfterValidator(_from_file_folder)]
 Address = Annotated[str, AfterValidator(_on_this_machine)]
 Error = Annotated[float, Field(ge=0)] | None
 UtcTime = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC))]
-Calibration = Literal["psf", "center", "sky"]
+Calibration = Literal["psf", "center", "sky", "flat"]
+Kind = Literal["science", "psf", "center", "sky", "dark", "flat"]
 
 
 class Section(BaseModel):
@@ -88,12 +94,31 @@ class Keywords(Section):
     planned_end: str = "BLOCKEND"
 
 
+class Rule(Section):
+    """Says what kind of file those are that meet all of its conditions."""
+
+    kind: Kind | Literal["ignore"]
+    files: str | None = None
+    """A pattern such as n001*.fits."""
+    header: dict[str, bool | float | str | tuple[float, float]] = {}
+    """For each keyword a value, a pattern, or [lowest, highest]."""
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if self.files is None and not self.header:
+            raise ValueError("a rule needs files, header or both")
+        return self
+
+
 class Instrument(Section):
-    name: Literal["generic"] = "generic"
+    name: Annotated[str, AfterValidator(str.lower)] | None = None
+    """irdis, nirc2, naco, generic, or one that another package adds. By default, recognised from the header."""
     pixel_scale_mas: PositiveFloat | None = None
     """Without it, or its keyword, separations are given in pixels only."""
     center: tuple[float, float] | None = None
-    """The star's 0-based (x, y) in the file. By default the middle of the frame."""
+    """The star's 0-based (x, y) in the file. By default it is found, or for reduced frames the middle."""
+    centering: Literal["auto", "psf", "hole", "fixed"] | None = None
+    """How the star is found and followed. By default `fixed` for the generic instrument, and `auto` for the others."""
     angle_offset_deg: float = 0.0
     """D = angle_sign × the header's angle + angle_offset_deg."""
     angle_sign: Literal[1, -1] = 1
@@ -110,8 +135,30 @@ class Instrument(Section):
     center_error_px: Error = None
     pixel_scale_error_mas: Error = None
     true_north_error_deg: Error = None
-    calibrations: tuple[Calibration, ...] = ("psf",)
-    """The frames that each target needs. A verdict to stop lists those not yet seen."""
+    calibrations: tuple[Calibration, ...] | None = None
+    """The frames that each target needs. Those not yet seen show as problems. By default, the instrument's."""
+    calibration_dir: LocalPath | None = None
+    """A second folder to take calibrations from."""
+    reduced: bool = False
+    """The frames need no sky, dark or flat, even if such files arrive."""
+    flat: LocalPath | None = None
+    """A finished flat field. By default, one is made from the flat files."""
+    bad_pixels: LocalPath | None = None
+    """A mask. The pixels that do not have its commonest value are the bad ones."""
+    distortion: tuple[LocalPath, LocalPath] | None = None
+    """Two images: what to add to each pixel's x and y to have its true place."""
+    anamorphism: float | None = Field(None, ge=0.8, le=1.25)
+    """The factor by which frames are stretched along y. By default, the instrument's."""
+    nd_transmission: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    """Of neutral-density filters, by their name in the header."""
+    dither_keywords: tuple[str, str] | None = None
+    """For the generic instrument: the keywords that give the star's shift in x and y, in pixels."""
+    coadd_s: float = Field(10, ge=0)
+    """The integrations of a cube are averaged over at most this time."""
+    binning: int | None = Field(None, ge=1, le=8)
+    """By default, as much as leaves the PSF at least 4 pixels wide."""
+    rules: tuple[Rule, ...] = ()
+    """The first that applies overrides what the instrument makes of a file."""
     keywords: Keywords = Keywords()
 
 
@@ -148,6 +195,8 @@ class Detection(Section):
     """The chance of finding a source at the contrast limit."""
     patch_radius: int | None = Field(None, ge=2, le=7)
     """By default 0.9 times the PSF's FWHM."""
+    outer_radius_mas: PositiveFloat | None = None
+    """The frames are cropped to this distance from the star."""
 
 
 class Sequence(Section):
@@ -155,6 +204,8 @@ class Sequence(Section):
     """Beyond the time that the next file is due."""
     keep_frames_days: float = Field(7, ge=1)
     """How long `data_dir` keeps its copy of a finished sequence's frames."""
+    exclude: tuple[str, ...] = ()
+    """Files to leave out, by name or pattern. a.fits[3] is one plane of a cube, and a.fits[3-7] several."""
 
 
 class Limit(Section):
@@ -238,13 +289,18 @@ class Config(Section):
 
     def reading_settings(self) -> dict[str, Any]:
         """Those of the instrument that shape a frame, its angle or its geometry as it is read."""
-        keys = {"pixel_scale_mas", "center", "angle_offset_deg", "angle_sign", "mirror", "saturation", "keywords"}
-        return self.instrument.model_dump(mode="json", include=keys)
+        return self.instrument.model_dump(mode="json", include=_READING_KEYS)
+
+    def reads_like(self, read_with: dict[str, Any]) -> bool:
+        return (
+            Instrument.model_validate(read_with).model_dump(mode="json", include=_READING_KEYS)
+            == self.reading_settings()
+        )
 
     def science_settings(self, read_with: dict[str, Any]) -> dict[str, Any]:
         """What a reduction depends on, for frames that were read with those settings."""
         settings = self.model_dump(mode="json", include={"instrument", "coronagraph", "detection"})
-        return settings | {"instrument": settings["instrument"] | read_with}
+        return settings | {"instrument": settings["instrument"] | read_with, "exclude": list(self.sequence.exclude)}
 
 
 def load_config(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Config:

@@ -13,5 +13,9 @@ class IncompleteFileError(InputError):
     """A file ends early. It may still be being written."""
 
 
+class ForeignFileError(InputError):
+    """A file is from another instrument or observing mode. It is passed over without a warning."""
+
+
 class DaemonError(PacoStreamError):
     """The daemon cannot be reached, or refused a command."""

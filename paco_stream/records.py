@@ -7,17 +7,16 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from paco_stream.config import Calibration, Goal
+from paco_stream.config import Calibration, Goal, Kind
 from paco_stream.values import Floats, Search
 
-MAIN_CHANNEL = "main"
+MAIN_CHANNEL, COMBINED = "main", "combined"
 
 Number: TypeAlias = Annotated[
     float | None, BeforeValidator(lambda value: None if value is None or not math.isfinite(value) else float(value))
 ]
 """None where it cannot be measured."""
 
-Kind: TypeAlias = Literal["science", "psf", "center", "sky", "dark", "flat"]
 VerdictState: TypeAlias = Literal[
     "warming_up", "keep_observing", "goal_reached", "diminishing_returns", "out_of_reach", "data_problem"
 ]
@@ -75,17 +74,22 @@ class FileReport(Report):
 
 
 class FrameReport(Report):
-    """One integration, or a whole file that cannot be used."""
+    """One integration, several that were co-added, or a whole file that cannot be used."""
 
     file: str
     plane: int | None = None
     """Its place in the file, from 0. Null for a whole file."""
+    integrations: int = 1
     mid_time: datetime | None = None
     angle_deg: Number = None
     halo: Number = None
     """The starlight from 2 to 10 FWHM, relative to the accepted frames before it."""
     similarity: Number = None
     """The correlation of its speckles with the latest of them."""
+    throughput: Number = None
+    """The share of the starlight that cloud let through."""
+    star_px: tuple[float, float] | None = None
+    """Where the star was found in the file, in the first channel. Null unless it is followed."""
     accepted: bool
     reason: str | None = None
 
@@ -158,6 +162,8 @@ class Position(Record):
     position_angle_deg: float
     snr: float
     search: Search
+    channel: str
+    """The one that `contrast` is for."""
     contrast: Number
     delta_mag: Number
 
@@ -171,8 +177,21 @@ class Candidate(Position):
     """(n_frames, snr) at each refresh since it first passed the threshold."""
 
 
+class Flux(Record):
+    """A detection in one channel. Where it is too faint to see, its contrast may be negative."""
+
+    channel: str
+    snr: Number
+    contrast: Number
+    contrast_err: Number
+    delta_mag: Number
+    delta_mag_err: Number
+    contrast_x_correlation: Number
+    contrast_y_correlation: Number
+
+
 class Detection(Position):
-    """Final. Errors are statistical and 1σ."""
+    """Final. Errors are 1σ. They are statistical, but for the scatter of the PSFs in those of the flux."""
 
     id: int
     provisional: Literal[False] = False
@@ -188,6 +207,7 @@ class Detection(Position):
     delta_mag_err: Number
     contrast_x_correlation: Number
     contrast_y_correlation: Number
+    fluxes: list[Flux]
 
 
 class DetectionsReport(ChannelReport):
@@ -249,10 +269,15 @@ class Reduction(Record):
     center_error_mas: Number
     pixel_scale_error_mas: Number
     true_north_error_deg: Number
-    curve: Curve
+    curves: dict[str, Curve]
     detections: list[Detection]
     products: str | None = None
     """The folder of its FITS files, under `data_dir`."""
+
+    @property
+    def curve(self) -> Curve:
+        """Of the first channel."""
+        return self.curves[self.sequence.channels[0]]
 
 
 @dataclass(frozen=True)

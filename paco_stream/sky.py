@@ -3,7 +3,7 @@
 Times are POSIX seconds. UTC stands in for UT1, which it follows within 0.9 s, or 0.004° of hour angle.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import UTC, date, datetime, timedelta
 
 import erfa
@@ -63,6 +63,13 @@ class Pointing:
 
     def _altitude_deg(self, hour_angle: Doubles, dec: Doubles) -> Doubles:
         return np.asarray(np.degrees(erfa.hd2ae(hour_angle, dec, np.radians(self.latitude_deg))[1]))
+
+
+def parallactic_angle_of_date_deg(times: Doubles, apparent: Pointing) -> Doubles:
+    """For coordinates that refer to the equinox of the date, as a telescope's own do."""
+    sidereal = erfa.gst00b(_EPOCH_JD, times / _DAY_S)
+    ra, dec, latitude, longitude = np.radians(astuple(apparent))
+    return np.asarray(np.degrees(erfa.hd2pa(sidereal + longitude - ra, dec, latitude)))
 
 
 def night_of(time: datetime, longitude_deg: float | None) -> date:

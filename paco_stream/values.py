@@ -13,6 +13,9 @@ Doubles: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
+Point: TypeAlias = tuple[float, float]
+"""(x, y)"""
+
 Search: TypeAlias = Literal["paco", "bright"]
 
 
@@ -98,6 +101,8 @@ class AccuracyMaps:
 
 @dataclass(frozen=True)
 class FinalMaps:
+    """Of one channel."""
+
     detection: DetectionMap
     oracle: Floats
     accuracy: AccuracyMaps
@@ -157,9 +162,10 @@ class Source:
 
     @property
     def delta_mag_err(self) -> float:
-        return float(2.5 / np.log(10) * self.flux_err / self.flux)
+        return float(2.5 / np.log(10) * self.flux_err / self.flux) if self.flux > 0 else np.nan
 
 
 def magnitudes(contrast: ArrayLike) -> Doubles:
-    """Δmag of a positive flux ratio."""
-    return np.asarray(-2.5 * np.log10(np.asarray(contrast, float)))
+    """Δmag of a flux ratio, and NaN unless that is positive."""
+    ratio = np.asarray(contrast, float)
+    return np.asarray(-2.5 * np.log10(np.where(ratio > 0, ratio, np.nan)))

@@ -38,6 +38,8 @@ CREATE TABLE frames (
 	angle_deg DOUBLE,
 	halo DOUBLE,
 	similarity DOUBLE,
+	throughput DOUBLE,
+	integrations INTEGER DEFAULT '1' NOT NULL,
 	accepted BOOLEAN NOT NULL,
 	reason TEXT,
 	CONSTRAINT pk_frames PRIMARY KEY (sequence_id, file, plane),
@@ -130,6 +132,7 @@ CREATE TABLE detections (
 	x_err DOUBLE,
 	y_err DOUBLE,
 	x_y_correlation DOUBLE,
+	channel TEXT DEFAULT 'main' NOT NULL,
 	CONSTRAINT pk_detections PRIMARY KEY (detection_id),
 	CONSTRAINT fk_detections_reduction_id FOREIGN KEY(reduction_id) REFERENCES reductions (reduction_id)
 );
@@ -145,6 +148,7 @@ CREATE TABLE fluxes (
 	delta_mag_err DOUBLE,
 	contrast_x_correlation DOUBLE,
 	contrast_y_correlation DOUBLE,
+	snr DOUBLE,
 	CONSTRAINT pk_fluxes PRIMARY KEY (detection_id, channel),
 	CONSTRAINT fk_fluxes_detection_id FOREIGN KEY(detection_id) REFERENCES detections (detection_id)
 );

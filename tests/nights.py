@@ -8,10 +8,11 @@ import numpy as np
 
 from paco_stream.config import Config
 from paco_stream.ingest.folder import Stamp
-from paco_stream.ingest.generic import Generic
-from paco_stream.observing.accumulator import Settings
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.copying import Arrival
+from paco_stream.observing.final import final_pass
 from paco_stream.observing.night import Night
-from paco_stream.observing.sorter import Arrival
+from paco_stream.observing.settings import Settings
 from paco_stream.records import MapUpdate, Verdict
 from paco_stream.simulate.observation import Observation
 from paco_stream.simulate.optics import Conditions
@@ -49,13 +50,14 @@ class Telescope:
     """Feeds files to a `Night` on a clock of its own, and keeps what comes out."""
 
     def __init__(self, config):
+        self.config = config
         self.now, self.updates, self.reduced = 0.0, [], []
-        self._raw, self._instrument = config.data_dir.with_name("raw"), Generic(config.instrument, config.site)
-        self.night = Night(Settings.load(config), self._instrument, self._keep, self.reduced.append, lambda: self.now)
+        self._raw, self._reader = config.data_dir.with_name("raw"), Reader(config)
+        self.night = Night(Settings.load(config), self._reader, self._keep, self.reduced.append, lambda: self.now)
 
     def observe(self, files, refresh=True):
         for path in deliver(files, self._raw):
-            info = self._instrument.describe(path)
+            info = self._reader.describe(path)
             self.now += (info.exposure_s or 0) * len(info.angles_deg)
             self.night.take(Arrival(info, Stamp.of(path)))
             if refresh:
@@ -110,3 +112,19 @@ def share_found(observation, count, separation_mas, contrast, injections=48):
     return np.mean(
         [nearest(cube.with_source(*at, contrast).paco().peaks(), *at, cube.fwhm) is not None for at in places]
     )
+
+
+def reduced(config, files):
+    """The final results of these files, in a folder of their own."""
+    with TemporaryDirectory() as folder:
+        telescope = Telescope(config.model_copy(update={"data_dir": Path(folder, "data")}))
+        telescope.observe(files, refresh=False)
+        telescope.night.finish()
+        return final_pass(telescope.reduced[-1], Settings.load(config)).reduction
+
+
+def depth_lost(reduction, reference):
+    """In magnitudes, in the inner, middle and outer third of the separations that have a limit."""
+    limits = np.array([reduction.curve.achievable, reference.curve.achievable], float)
+    lost = 2.5 * np.log10(limits[0] / limits[1])
+    return np.array([np.median(zone) for zone in np.array_split(lost[np.isfinite(lost)], 3)])

@@ -20,6 +20,9 @@ def watch(
     center: options.Center = None,
     pixel_scale_mas: options.PixelScale = None,
     angle_offset_deg: options.AngleOffset = None,
+    calibration_dir: options.CalibrationDir = None,
+    outer_radius_mas: options.OuterRadius = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Watch a folder: publish live maps, and record detections when each sequence ends."""
     settings = options.configure(
@@ -30,6 +33,9 @@ def watch(
         center=center,
         pixel_scale_mas=pixel_scale_mas,
         angle_offset_deg=angle_offset_deg,
+        calibration_dir=calibration_dir,
+        outer_radius_mas=outer_radius_mas,
+        exclude=exclude,
     )
     from paco_stream.daemon.daemon import Daemon
 

@@ -36,6 +36,9 @@ def reduce(
     center: options.Center = None,
     pixel_scale_mas: options.PixelScale = None,
     angle_offset_deg: options.AngleOffset = None,
+    calibration_dir: options.CalibrationDir = None,
+    outer_radius_mas: options.OuterRadius = None,
+    exclude: options.Exclude = None,
     target: options.Target = None,
     start: options.Start = None,
     data_dir: options.DataDir = None,
@@ -49,6 +52,9 @@ def reduce(
         center=center,
         pixel_scale_mas=pixel_scale_mas,
         angle_offset_deg=angle_offset_deg,
+        calibration_dir=calibration_dir,
+        outer_radius_mas=outer_radius_mas,
+        exclude=exclude,
     )
     from paco_stream.workflows.reduce import PICTURE, reduce_path
 
@@ -60,10 +66,16 @@ def reduce(
             continue
         info = outcome.sequence
         print(printable(f"{info.target}: {outcome.n_frames} frames, {outcome.rotation_deg:.1f}° of rotation"))
-        for note in [outcome.curve.reason, *(frame.reason and f"rejected {frame.reason}" for frame in outcome.frames)]:
+        for note in dict.fromkeys(
+            [outcome.curve.reason, *(frame.reason and f"rejected {frame.reason}" for frame in outcome.frames)]
+        ):
             if note:
                 print(printable(note))
-        print_table(DETECTION_COLUMNS, [dict(info) | dict(found) for found in outcome.detections], "No detections.")
+        print_table(
+            DETECTION_COLUMNS,
+            [dict(info) | dict(found) | dict(flux) for found in outcome.detections for flux in found.fluxes],
+            "No detections.",
+        )
         print(f"Picture and FITS products: {settings.data_dir / str(outcome.products) / PICTURE}")
     raise Exit(1 if all(isinstance(outcome, InputError) for outcome in outcomes) else 0)
 

@@ -10,7 +10,7 @@ from paco_stream.errors import InputError
 
 if TYPE_CHECKING:
     from paco_stream import config
-    from paco_stream.ingest.generic import Supplied
+    from paco_stream.ingest.instruments.generic import Supplied
     from paco_stream.sky import Pointing
 
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML configuration file.")]
@@ -22,6 +22,11 @@ Center = Annotated[
 ]
 PixelScale = Annotated[float | None, Option(help="The size of a pixel on the sky.")]
 AngleOffset = Annotated[float | None, Option(help="Added to each angle to give the derotation angle.")]
+OuterRadius = Annotated[float | None, Option(help="Crop the frames to this distance from the star.")]
+CalibrationDir = Annotated[Path | None, Option(help="A second folder to take skies, darks and flats from.")]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Leave out files, or planes as a.fits[3-7]. Repeat for several.")
+]
 Angles = Annotated[Path | None, Option(help="A cube's angles in degrees: FITS, or text with one a line.")]
 Target = Annotated[str | None, Option(help="A cube's target. Default: its OBJECT keyword, or its name.")]
 Start = Annotated[
@@ -43,17 +48,26 @@ Seed = Annotated[int, Option(min=0, help="For the random numbers.")]
 
 
 def configure(
-    file: Path | None, data_dir: Path | None = None, *, control: str | None = None, **instrument: Any
+    file: Path | None,
+    data_dir: Path | None = None,
+    *,
+    control: str | None = None,
+    outer_radius_mas: float | None = None,
+    exclude: list[str] | None = None,
+    **instrument: Any,
 ) -> "config.Config":
     from paco_stream.config import load_config
 
     options = {f"instrument.{key}": value for key, value in instrument.items()}
-    return load_config(file, options | {"data_dir": data_dir, "network.control": control})
+    options |= {"data_dir": data_dir, "network.control": control, "detection.outer_radius_mas": outer_radius_mas}
+    settings = load_config(file, options)
+    sequence = settings.sequence.model_copy(update={"exclude": (*settings.sequence.exclude, *(exclude or ()))})
+    return settings.model_copy(update={"sequence": sequence})
 
 
 def supplied(angles: Path | None, target: str | None = None, start: datetime | None = None) -> "Supplied":
     from paco_stream.ingest.fits_file import read_angles
-    from paco_stream.ingest.generic import Supplied
+    from paco_stream.ingest.instruments.generic import Supplied
 
     return Supplied(
         read_angles(angles) if angles else None, target, start and start.replace(tzinfo=start.tzinfo or UTC)

@@ -17,6 +17,7 @@ DETECTION_COLUMNS = {
     "sep (px)": "{separation_px:.2f}",
     "sep (mas)": "{separation_mas:.1f} ± {separation_err_mas:.1f}",
     "PA (°)": "{position_angle_deg:.2f} ± {position_angle_err_deg:.2f}",
+    "channel": "{channel}",
     "contrast": "{contrast:.2e}",
     "Δmag": "{delta_mag:.2f} ± {delta_mag_err:.2f}",
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -15,47 +15,59 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The folder to write into.
 def simulate(
     folder: Folder,
     config: options.ConfigFile = None,
-    frames: Annotated[int, Option(min=1, max=100_000)] = 60,
-    exposure_s: Annotated[float, Option(min=0.001, max=3600)] = 60,
-    size: Annotated[int, Option(min=32, max=2048, help="The frames' side in pixels.")] = 128,
+    instrument: Annotated[
+        Literal["generic", "irdis", "nirc2", "naco"],
+        Option(case_sensitive=False, help="All but generic write raw files."),
+    ] = "generic",
+    frames: Annotated[
+        int | None, Option(min=1, max=100_000, help="Default: 60, or 48 for IRDIS and 6000 for NaCo.")
+    ] = None,
+    exposure_s: Annotated[float | None, Option(min=0.001, max=3600, help="Default: 60, or 0.3 for NaCo.")] = None,
+    size: Annotated[
+        int | None, Option(min=32, max=2048, help="The side in pixels. Default: 128, or one that the instrument has.")
+    ] = None,
     target: Annotated[str, Option(help="Its name.")] = "Simulated star",
     ra: options.Ra = "86.8212",
-    dec: options.Dec = "-42",
+    dec: Annotated[str | None, Option(help="Declination. Default: -42, or 5 for NIRC2.")] = None,
     site: options.Site = None,
     night: options.Night = None,
     start_minutes: Annotated[float | None, Option(help="From the transit. Default: centred on it.")] = None,
     companion: Annotated[
         list[str] | None,
-        Option(metavar="MAS,PA,CONTRAST", help="Repeat for several, or give none. Default: 400,60,5e-5."),
+        Option(metavar="MAS,PA,CONTRAST", help="Repeat for several, or give none. Default: one that shows."),
     ] = None,
     seed: options.Seed = 0,
     interval: options.Interval = 0,
 ) -> None:
-    """Write a simulated coronagraphic observation: a PSF, then one file for each frame."""
+    """Write a simulated coronagraphic observation: reduced frames, or an instrument's raw night."""
     from paco_stream.simulate.observation import Companion, Observation
+    from paco_stream.simulate.raw_formats import FORMATS
+    from paco_stream.simulate.raw_night import RawNight
     from paco_stream.simulate.replay import deliver
 
-    settings = options.configure(config)
+    settings, form = options.configure(config), FORMATS.get(instrument)
+    usual = form.usual if form else Observation(companions=(Companion(400, 60, 5e-5),))
     try:
-        companions = [
-            Companion(*map(float, text.split(","))) for text in companion or ["400,60,5e-5"] if text != "none"
-        ]
+        companions = [Companion(*map(float, text.split(","))) for text in companion or () if text != "none"]
     except (TypeError, ValueError):
         raise InputError("--companion takes separation, position angle and contrast, such as 400,60,5e-5") from None
-    pointing = options.pointing(ra, dec, site, settings.site, default="paranal")
+    pointing = options.pointing(
+        ra, dec or str(usual.pointing.dec_deg), site, settings.site, default=form.site if form else "paranal"
+    )
     observation = Observation(
         night=night or options.tonight(pointing),
         target=target,
         pointing=pointing,
-        n_frames=frames,
-        exposure_s=exposure_s,
+        n_frames=frames or usual.n_frames,
+        exposure_s=exposure_s or usual.exposure_s,
         start_minutes=start_minutes,
-        size=size,
-        pixel_scale_mas=settings.instrument.pixel_scale_mas or Observation.pixel_scale_mas,
-        companions=tuple(companions),
+        size=size or usual.size,
+        pixel_scale_mas=(form is None and settings.instrument.pixel_scale_mas) or usual.pixel_scale_mas,
+        companions=tuple(companions) if companion else usual.companions,
+        conditions=usual.conditions,
         seed=seed,
     )
-    _announce(deliver(observation.files(), folder, interval), folder)
+    _announce(deliver(RawNight(observation, form).files() if form else observation.files(), folder, interval), folder)
 
 
 def replay(

@@ -9,15 +9,17 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Literal
 
+from paco_stream.calibration.warmup import compile_calibration
 from paco_stream.config import Config, Goal
 from paco_stream.daemon.results import Results
 from paco_stream.errors import DaemonError, IncompleteFileError, InputError
-from paco_stream.ingest.folder import FolderWatcher, Stamp
-from paco_stream.ingest.generic import Generic
-from paco_stream.observing.accumulator import Settings
+from paco_stream.ingest.folder import FolderWatcher, Stamp, folders_to_read, is_calibration_only
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.copying import Arrival
 from paco_stream.observing.goals import check_without_frames
 from paco_stream.observing.night import Night
-from paco_stream.observing.sorter import Arrival, rejection
+from paco_stream.observing.settings import Settings
+from paco_stream.observing.sorter import refusal
 from paco_stream.paco import compile_kernels
 from paco_stream.store import database
 from paco_stream.wire.messages import FinishCommand, GoalCommand, Status
@@ -33,9 +35,9 @@ class Daemon:
 
     def __init__(self, folder: Path, config: Config) -> None:
         """Raises PacoStreamError if one of them cannot be had."""
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder")
-        self._folder, self._instrument = folder.resolve(), Generic(config.instrument, config.site)
+        self._config = config
+        folders = folders_to_read(folder, config)
+        self._folder, self._reader = folders[0], Reader(config)
         if self._folder.is_relative_to(config.data_dir.resolve()):
             raise InputError(
                 f"the watched folder lies in data_dir, {config.data_dir}: keep raw files apart from products"
@@ -54,8 +56,8 @@ class Daemon:
             self._server = Server(config.network, self._status, lambda *request: self._requests.put(request))
             stack.callback(self._server.close)
             self._results = stack.enter_context(contextlib.closing(Results(settings, engine, self._server.publish)))
-            self._night = Night(settings, self._instrument, self._results.emit, self._results.reduce)
-            self._watcher = FolderWatcher(self._folder, config.data_dir.resolve(), config.watch, self._wake)
+            self._night = Night(settings, self._reader, self._results.emit, self._results.reduce)
+            self._watcher = FolderWatcher(folders, config.data_dir.resolve(), config.watch, self._wake)
             stack.callback(self._watcher.stop)
             self._resources = stack.pop_all()
         self.addresses = self._server.addresses
@@ -70,6 +72,7 @@ class Daemon:
             self._server.start()
             self._watcher.start()
             compile_kernels()
+            compile_calibration()
             for path, stamp in self._night.known_files().items():
                 self._watcher.mark_done(path, stamp)
             with self._surviving("resuming"):
@@ -105,7 +108,7 @@ class Daemon:
             if self._stopping or (stamp := Stamp.of(path)) is None:
                 continue
             try:
-                arrivals.append(Arrival(self._instrument.describe(path), stamp))
+                arrivals.append(Arrival(self._reader.describe(path), stamp, is_calibration_only(path, self._config)))
             except Exception as error:
                 if isinstance(error, IncompleteFileError) and self._watcher.defer(path):
                     continue
@@ -124,7 +127,7 @@ class Daemon:
         if not isinstance(error, InputError):
             _log.error("cannot take in %s", path, exc_info=error)
             error = InputError(f"{path.name}: {error!r}")
-        for report in rejection(path, error):
+        for report in refusal(path, error):
             self._results.emit(report)
 
     def _serve_requests(self) -> None:

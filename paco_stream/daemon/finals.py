@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from paco_stream.errors import PacoStreamError
-from paco_stream.observing.accumulator import Settings
 from paco_stream.observing.final import final_pass
+from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
 from paco_stream.records import Reduction
 from paco_stream.store.products import write_products
@@ -80,6 +80,6 @@ def _work(parent: Connection) -> None:
     spool, settings = parent.recv()
     try:
         result = final_pass(spool, settings)
-        parent.send(write_products(settings.config.data_dir, result.reduction, result.maps))
+        parent.send(write_products(settings.config.data_dir, result.reduction, result.maps, result.snr))
     except (PacoStreamError, OSError) as error:
         parent.send(str(error))

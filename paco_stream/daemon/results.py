@@ -9,9 +9,10 @@ from sqlalchemy import Engine
 
 from paco_stream.daemon.finals import FinalPasses
 from paco_stream.daemon.recorder import Recorder
-from paco_stream.observing.accumulator import Settings
+from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
 from paco_stream.records import (
+    COMBINED,
     DetectionsReport,
     FileReport,
     FrameReport,
@@ -104,7 +105,7 @@ class Results:
             self._recorder.submit(partial(self._store, spool=spool, reduction=result))
 
     def _store(self, engine: Engine, spool: Spool, reduction: Reduction) -> None:
-        info, found = spool.info, reduction.detections
+        info, found = reduction.sequence, reduction.detections
         self.last_finished = SequenceReport(
             **dict(info),
             state="finished",
@@ -116,6 +117,7 @@ class Results:
         self._publish(
             DetectionsReport(
                 sequence_id=info.sequence_id,
+                channel=COMBINED if len(info.channels) > 1 else info.channels[0],
                 n_frames=reduction.n_frames,
                 rotation_deg=reduction.rotation_deg,
                 final=True,

@@ -1,21 +1,26 @@
 """Opens FITS files for reading, and turns what can go wrong into errors that name the file."""
 
+import gzip
+import io
 import re
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import ncompress
 import numpy as np
 from astropy.io import fits
 
 from paco_stream.errors import IncompleteFileError, InputError
 from paco_stream.values import Doubles
 
-_FITS_NAME = re.compile(r"[^.].*\.(fits?|fts)(\.gz|\.fz)?", re.IGNORECASE | re.DOTALL)
-_SIGNATURE, _GZIP = b"SIMPLE", b"\x1f\x8b"
+_FITS_NAME = re.compile(r"[^.].*\.(fits?|fts)(\.gz|\.fz|\.z)?", re.IGNORECASE | re.DOTALL)
+_SIGNATURE = b"SIMPLE"
+# astropy's own reader of .Z files is 25 times slower.
+_UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {b"\x1f\x8b": gzip.decompress, b"\x1f\x9d": ncompress.decompress}
 
 
 def is_fits_name(name: str) -> bool:
@@ -30,20 +35,9 @@ def open_fits(path: Path) -> Iterator[Any]:
         with path.open("rb") as stream, warnings.catch_warnings():
             # Real headers break the standard in harmless ways.
             warnings.simplefilter("ignore")
-            start = stream.read(len(_SIGNATURE))
-            if not (_SIGNATURE.startswith(start) or start.startswith(_GZIP)):
-                raise InputError("it is not a FITS file")
+            unpack = _UNPACKERS.get(stream.read(2))
             stream.seek(0)
-            try:
-                hdus = fits.open(stream, memmap=False, lazy_load_hdus=False)
-            except (OSError, EOFError):
-                raise IncompleteFileError("it is truncated, or its header is corrupt") from None
-            with hdus:
-                place, size = hdus.fileinfo(len(hdus) - 1), path.stat().st_size
-                # Some writers leave out the padding of the last block.
-                needed = place["datLoc"] + min(hdus[-1].size, place["datSpan"])
-                if start == _SIGNATURE and size < needed:
-                    raise IncompleteFileError(f"it is truncated: it has {size} of {needed} bytes")
+            with _whole_hdus(io.BytesIO(unpack(stream.read())) if unpack else stream) as hdus:
                 yield hdus
     except InputError as error:
         raise type(error)(f"{path.name}: {error}") from None
@@ -53,10 +47,29 @@ def open_fits(path: Path) -> Iterator[Any]:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
+def _whole_hdus(stream: IO[bytes]) -> Any:
+    if not _SIGNATURE.startswith(stream.read(len(_SIGNATURE))):
+        raise InputError("it is not a FITS file")
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    try:
+        # NIRC2 writes junk after its data, which astropy takes for a header with no end.
+        hdus = fits.open(stream, memmap=False, lazy_load_hdus=False, ignore_missing_end=True)
+        last = [hdu for hdu in hdus if isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU)][-1]
+        place = hdus.fileinfo(hdus.index(last))
+        # Some writers leave out the padding of the last block.
+        needed = place["datLoc"] + min(last.size, place["datSpan"])
+    except (OSError, EOFError, IndexError, KeyError, ValueError):
+        raise IncompleteFileError("it is truncated, or its header is corrupt") from None
+    if size < needed:
+        raise IncompleteFileError(f"it is truncated: it has {size} of {needed} bytes")
+    return hdus
+
+
 def image_of(hdus: Any, *, but: str = "") -> Any:
     """The first HDU that holds an image, other than the one so named."""
     for hdu in hdus:
-        if hdu.is_image and hdu.shape and hdu.name != but.upper():
+        if getattr(hdu, "is_image", False) and hdu.shape and hdu.name != but.upper():
             return hdu
     raise IncompleteFileError("it holds no image")
 

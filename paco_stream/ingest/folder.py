@@ -12,7 +12,8 @@ from typing import NamedTuple
 from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
 
-from paco_stream.config import Watch
+from paco_stream.config import Config, Watch
+from paco_stream.errors import InputError
 from paco_stream.ingest.fits_file import is_fits_name
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,22 @@ class Stamp(NamedTuple):
         except OSError:
             return None
         return cls(status.st_size, status.st_mtime_ns)
+
+
+def folders_to_read(folder: Path, config: Config) -> list[Path]:
+    """With the calibration folder, unless one holds the other. Raises InputError if either is missing."""
+    folders = [each.resolve() for each in (folder, config.instrument.calibration_dir) if each]
+    for each in folders:
+        if not each.is_dir():
+            raise InputError(f"{each} is not a folder")
+    if folders[1:] and folders[0].is_relative_to(folders[1]):
+        raise InputError(f"{folder} lies in instrument.calibration_dir, whose science files are passed over")
+    return folders[:1] if folders[-1].is_relative_to(folders[0]) else folders
+
+
+def is_calibration_only(path: Path, config: Config) -> bool:
+    folder = config.instrument.calibration_dir
+    return folder is not None and path.is_relative_to(folder.resolve())
 
 
 def fits_files(folder: Path, skipped: Path) -> Iterator[Path]:
@@ -53,13 +70,13 @@ class FolderWatcher(FileSystemEventHandler):
 
     def __init__(
         self,
-        folder: Path,
+        folders: list[Path],
         skipped: Path,
         settings: Watch,
         wake: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._folder, self._skipped, self._settings, self._wake, self._clock = folder, skipped, settings, wake, clock
+        self._folders, self._skipped, self._settings, self._wake, self._clock = folders, skipped, settings, wake, clock
         self._events: SimpleQueue[tuple[str, Path]] = SimpleQueue()
         self._done: dict[Path, Stamp] = {}
         self._pending: dict[Path, _Pending] = {}
@@ -69,10 +86,11 @@ class FolderWatcher(FileSystemEventHandler):
 
     def start(self) -> None:
         try:
-            self._observer.schedule(self, str(self._folder), recursive=True)
+            for folder in self._folders:
+                self._observer.schedule(self, str(folder), recursive=True)
             self._observer.start()
         except OSError as error:
-            _log.warning("no file events for %s (%s): relying on the periodic listing", self._folder, error)
+            _log.warning("no file events for %s (%s): relying on the periodic listing", self._folders[0], error)
 
     def stop(self) -> None:
         if self._observer.is_alive():
@@ -85,9 +103,10 @@ class FolderWatcher(FileSystemEventHandler):
 
     def on_any_event(self, event: FileSystemEvent) -> None:
         path = Path(os.fsdecode(event.dest_path or event.src_path))
-        if event.is_directory or not is_fits_name(path.name) or not path.is_relative_to(self._folder):
+        folder = next((each for each in self._folders if path.is_relative_to(each)), None)
+        if event.is_directory or not is_fits_name(path.name) or folder is None:
             return
-        if path.is_relative_to(self._skipped) or any(part[0] == "." for part in path.relative_to(self._folder).parts):
+        if path.is_relative_to(self._skipped) or any(part[0] == "." for part in path.relative_to(folder).parts):
             return
         self._events.put((event.event_type, path))
         if event.event_type in ("closed", "moved", "created"):
@@ -99,7 +118,7 @@ class FolderWatcher(FileSystemEventHandler):
             self._apply(*self._events.get())
         if everything or self._clock() >= self._next_listing:
             began = self._clock()
-            for path in fits_files(self._folder, self._skipped):
+            for path in (path for folder in self._folders for path in fits_files(folder, self._skipped)):
                 self._look_at(path)
             # Listing a huge folder must not take over the daemon.
             self._next_listing = self._clock() + max(self._settings.rescan_s, 10 * (self._clock() - began))

@@ -1,46 +1,37 @@
 """Feeds a sequence's frames to PACO. The live maps and the final pass both go through it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from paco_stream.config import Config
-from paco_stream.errors import InputError
-from paco_stream.ingest.fits_file import read_image
-from paco_stream.ingest.quality import Light, Vetter
+from paco_stream.calibration.gauge import Gauge, Light
+from paco_stream.calibration.quality import Quality, Vetter
+from paco_stream.calibration.transparency import Transparency
+from paco_stream.ingest.coadding import most_turn_deg
+from paco_stream.observing.exclusion import excluded_by
+from paco_stream.observing.reducer import Plan, Reducer
+from paco_stream.observing.settings import Settings, coronagraph_of
 from paco_stream.observing.spool import Spool, SpooledFrame
-from paco_stream.paco import Paco, Psf, airy_pattern
+from paco_stream.observing.stack import Exposure, Stack, group_size
+from paco_stream.paco import Paco
 from paco_stream.records import FrameReport, SequenceInfo
 from paco_stream.sky import Pointing
-from paco_stream.values import Coronagraph, Doubles
+from paco_stream.values import Doubles
 
-_PSF_AGREEMENT = 1.5
+# Frames this much brighter than those beside the PSF, or than the first ones, show a worse halo and not a clearer sky.
+_MOST_CLEARING_AFTER_PSF, _MOST_CLEARING = 1.6, 2.2
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The configuration, with the PSF that it names already read and scaled."""
+class Hindsight:
+    """What an earlier pass over the frames has shown."""
 
-    config: Config
-    psf: Psf | None
-
-    @classmethod
-    def load(cls, config: Config) -> "Settings":
-        """Raises InputError if the PSF cannot be used."""
-        if (path := config.instrument.psf) is None:
-            return cls(config, None)
-        image = read_image(path) * config.instrument.psf_scale
-        return cls(config, measured_psf(image[..., ::-1] if config.instrument.mirror else image, path))
-
-
-def measured_psf(image: Doubles, path: Path) -> Psf:
-    try:
-        return Psf(image)
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
+    standard: Light | None = None
+    throughputs: dict[str, float] | None = None
+    """Under cloud, by array."""
 
 
 def pointing_of(info: SequenceInfo) -> Pointing | None:
@@ -50,104 +41,181 @@ def pointing_of(info: SequenceInfo) -> Pointing | None:
 
 
 class Accumulator:
-    def __init__(self, spool: Spool, settings: Settings, standard: Light | None = None) -> None:
-        config, info = settings.config, spool.info
-        self.spool = spool
-        psf, self.psf_doubt = (settings.psf, None) if settings.psf else _psf_from_frames(spool, config)
-        self.model_psf = psf is None
-        self.paco = Paco(
-            psf or airy_pattern(config.instrument.fwhm_px),
-            info.center,
-            config.detection.patch_radius,
-            threshold=config.detection.threshold,
-            coronagraph=coronagraph_of(config, info.pixel_scale_mas),
-        )
+    def __init__(self, spool: Spool, settings: Settings, hindsight: Hindsight) -> None:
+        config, frames = settings.config, spool.frames()
+        self.spool, self._settings, self.hindsight = spool, settings, hindsight
+        self._plan = self._plan_for(frames)
+        self.reducer = Reducer(spool, settings, self._plan)
+        self.info = info = self.reducer.grid.describe(spool.info)
+        coronagraph, detection = coronagraph_of(config, info.pixel_scale_mas), config.detection
+        self.pacos = {
+            name: Paco(psf, info.center, detection.patch_radius, threshold=detection.threshold, coronagraph=coronagraph)
+            for name, psf in zip(info.channels, self.reducer.psfs, strict=True)
+        }
+        self.paco = self.pacos[info.channels[0]]
+        """The first channel's, which frames are judged by."""
+        self.flux_scatter = dict.fromkeys(info.channels, 0.0)
+        self._turn_deg = most_turn_deg(min(info.shape) / 2, self.paco.fwhm)
+        self._stack = Stack(list(self.pacos.values()), self._group_size(frames), self._turn_deg)
+        self._gauge = Gauge(info.shape, info.center, self.paco.fwhm)
+        self._vetter, self._transparency = Vetter(hindsight.standard), Transparency(self._gauge.zones)
         self.reports: list[FrameReport] = []
         self.exposures: list[FrameReport] = []
-        """The reports less those of copies, which say nothing about the telescope."""
-        self.vetter = Vetter(info.shape, info.center, self.paco.fwhm, standard)
+        """The reports less those of copies and single planes, which say little about the telescope."""
+        self._accepted: list[tuple[SpooledFrame, int, float]] = []
+        """Each with its place in `reports`, and the throughput that it was divided by."""
         self._first_seen: dict[str, SpooledFrame] = {}
+        self._seen: set[tuple[Path, int]] = set()
         self._previous: SpooledFrame | None = None
 
-    def add(self, frame: SpooledFrame, following: SpooledFrame | None) -> FrameReport:
+    @property
+    def model_psf(self) -> bool:
+        return not self.reducer.stars
+
+    @property
+    def n_frames(self) -> int:
+        """The integrations in the statistics."""
+        return self._stack.integrations
+
+    @property
+    def frames_per_exposure(self) -> float:
+        """The share of a spooled frame in one of PACO's."""
+        return self.paco.n_frames / max(len(self._accepted), 1) if self._stack.size > 1 else 1.0
+
+    def catch_up(self, on_frame: Callable[[], None] = lambda: None) -> Hindsight | None:
+        """Takes in the spool's new frames. If it returns a hindsight, all must start again with that."""
+        frames = self.spool.frames()
+        if self._seen and (
+            self._plan_for(frames).key != self._plan.key or self._group_size(frames) != self._stack.size
+        ):
+            return Hindsight(self.hindsight.standard)
+        new = [frame for frame in frames if (frame.path, frame.plane) not in self._seen]
+        for frame, following in zip_longest(new, new[1:]):
+            self._add(frame, following)
+            on_frame()
+            if standard := self._vetter.better_standard:
+                return Hindsight(standard)
+        throughputs = self._throughputs()
+        if self.hindsight.throughputs is None and np.any(throughputs != 1):
+            arrays = (frame.array for frame, *_ in self._accepted)
+            return replace(self.hindsight, throughputs=dict(zip(arrays, throughputs.tolist(), strict=True)))
+        self._calibrate_flux(throughputs)
+        return None
+
+    def close(self) -> None:
+        """Adds the last group, even if it is not full."""
+        self._stack.close_group()
+
+    def release(self) -> None:
+        """Frees the statistics' memory for the accumulator that takes this one's place."""
+        for paco in self.pacos.values():
+            paco.clear()
+
+    def _plan_for(self, frames: list[SpooledFrame]) -> Plan:
+        usable = {frame.array: frame for frame in frames if not self._fault_on_paper(frame)}
+        return Plan(self.spool, self._settings, list(usable.values()) or frames[:1])
+
+    def _group_size(self, frames: list[SpooledFrame]) -> int:
+        """No larger than the field's rotation lets most groups be."""
+        size = group_size(len(frames))
+        step = np.median(np.abs(np.diff([frame.angle_deg for frame in frames]))) if size > 1 else 0
+        while size > 1 and size * step > self._turn_deg:
+            size //= 2
+        return size
+
+    def _fault_on_paper(self, frame: SpooledFrame) -> str | None:
+        pattern = excluded_by(frame, self._settings.config.sequence.exclude)
+        return f"excluded by {pattern}" if pattern else frame.details.fault
+
+    def _add(self, frame: SpooledFrame, following: SpooledFrame | None) -> None:
         """`following` is the next frame observed, if it is known."""
-        halo = similarity = np.nan
+        self._seen.add((frame.path, frame.plane))
+        quality, star_px = Quality(np.nan, np.nan, self._fault_on_paper(frame)), None
         if (original := self._first_seen.setdefault(frame.array, frame)) is not frame:
-            fault: str | None = f"it is a copy of {original.path.name}"
-        else:
-            pixels = self.spool.load(frame.array)
-            quality = self.vetter.judge(pixels)
-            halo, similarity, fault = quality.halo, quality.similarity, quality.fault
-            if fault is None:
-                self.paco.add(pixels, frame.angle_deg, self._smear_deg(frame, following))
+            quality = Quality(np.nan, np.nan, f"it is a copy of {original.path.name}")
+        elif quality.fault is None:
+            prepared = self.reducer.prepare(frame)
+            look, star_px = self._gauge.look(prepared.images[0]), prepared.star_px
+            is_empty = not all(np.isfinite(image).any() for image in prepared.images)
+            fault = prepared.fault or ("the frame is blank" if is_empty else None)
+            quality = Quality(np.nan, np.nan, fault) if fault else self._vetter.judge(look)
+            if quality.fault is None:
+                self._transparency.add(look)
+                self._accept(frame, prepared.images, self._smear_deg(frame, following))
+        if original is frame:
             self._previous = frame
-        report = FrameReport(
-            sequence_id=self.spool.info.sequence_id,
+        self.reports.append(self._report(frame, quality, star_px))
+        if original is frame:
+            self.exposures.append(self.reports[-1])
+        self.reports += self._reports_of_dropped(frame)
+
+    def _accept(self, frame: SpooledFrame, images: list[np.ndarray], smear_deg: float) -> None:
+        """Under cloud each frame is brought to the clear level, or its speckles would no longer cancel."""
+        self._accepted.append((frame, len(self.reports), 1.0))
+        if (known := self.hindsight.throughputs) is not None:
+            throughput = known.get(frame.array) or float(self._throughputs()[-1])
+            self._accepted[-1] = frame, len(self.reports), throughput
+            images = [image / image.dtype.type(throughput) for image in images]
+        self._stack.add(Exposure(images, frame.time, frame.angle_deg, smear_deg, frame.count))
+
+    def _throughputs(self) -> Doubles:
+        time = self.reducer.stars[0].clearest_time if self.reducer.stars else np.nan
+        if np.isnan(time) or not self._accepted:
+            return self._transparency.throughputs(0, _MOST_CLEARING)
+        nearest = int(np.argmin([abs(frame.time - time) for frame, *_ in self._accepted]))
+        return self._transparency.throughputs(nearest, _MOST_CLEARING_AFTER_PSF)
+
+    def _calibrate_flux(self, throughputs: Doubles) -> None:
+        if not self._accepted:
+            return
+        times, divisors, weights = np.array(
+            [(frame.time, divisor, frame.count) for frame, _, divisor in self._accepted]
+        ).T
+        for (name, paco), star in zip(self.pacos.items(), self.reducer.stars, strict=False):
+            clear, self.flux_scatter[name] = star.under_a_clear_sky(times, throughputs)
+            paco.set_brightness(float(np.average(clear * throughputs / divisors, weights=weights)))
+        for (_, place, _), throughput in zip(self._accepted, throughputs.tolist(), strict=True):
+            if self.reports[place].throughput != throughput:
+                self.reports[place] = self.reports[place].model_copy(update={"throughput": throughput})
+
+    def _report(self, frame: SpooledFrame, quality: Quality, star_px: tuple[float, float] | None) -> FrameReport:
+        return FrameReport(
+            sequence_id=self.info.sequence_id,
             file=str(frame.path),
             plane=frame.plane,
+            integrations=frame.count,
             mid_time=frame.mid_time,
             angle_deg=frame.angle_deg,
-            halo=halo,
-            similarity=similarity,
-            accepted=fault is None,
-            reason=fault and f"{frame.path.name}: {fault}",
+            halo=quality.halo,
+            similarity=quality.similarity,
+            star_px=star_px,
+            accepted=quality.fault is None,
+            reason=quality.fault and f"{frame.path.name}: {quality.fault}",
         )
-        self.reports.append(report)
-        if original is frame:
-            self.exposures.append(report)
-        return report
+
+    def _reports_of_dropped(self, frame: SpooledFrame) -> list[FrameReport]:
+        file = self.spool.files[frame.path]
+        odd = Quality(np.nan, np.nan, "it differs from the integrations around it: an open loop, a cloud or a glitch")
+        planes = file.dropped if frame.array == file.arrays[-1] else ()
+        return [self._report(replace(frame, plane=plane, count=1), odd, None) for plane in planes]
 
     def _smear_deg(self, frame: SpooledFrame, following: SpooledFrame | None) -> float:
         """The rotation during the exposure, at the rate measured to the neighbour nearest in time."""
-        exposure, rates = self.spool.info.exposure_s, []
+        exposure, rates = frame.count * (self.info.exposure_s or 0), []
         for other in (self._previous, following):
             if exposure and other and other.mid_time and frame.mid_time and other.mid_time != frame.mid_time:
-                gap = max(abs((other.mid_time - frame.mid_time).total_seconds()), exposure)
+                gap = max(abs(other.time - frame.time), exposure)
                 rates.append((gap, abs((other.angle_deg - frame.angle_deg + 180) % 360 - 180) * exposure / gap))
         return min(rates)[1] if rates else 0.0
 
 
 def accumulate(
-    spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None, standard: Light | None = None
+    spool: Spool, settings: Settings, on_frame: Callable[[], None] = lambda: None, hindsight: Hindsight | None = None
 ) -> Accumulator:
     """All of a sequence's frames, in order of observation."""
-    accumulator, frames = Accumulator(spool, settings, standard), spool.frames()
-    for frame, following in zip_longest(frames, frames[1:]):
-        accumulator.add(frame, following)
-        on_frame()
-        if standard := accumulator.vetter.better_standard:
-            del accumulator
-            return accumulate(spool, settings, on_frame, standard)
-    return accumulator
-
-
-def coronagraph_of(config: Config, pixel_scale_mas: float | None) -> Coronagraph:
-    mask = config.coronagraph
-    if not (mask.transmission or mask.inner_working_angle_mas):
-        return Coronagraph()
-    if pixel_scale_mas is None:
-        raise InputError("[coronagraph] is in mas, so it needs instrument.pixel_scale_mas")
-    separations = tuple(separation / pixel_scale_mas for separation in mask.separation_mas)
-    return Coronagraph(separations, mask.transmission, mask.inner_working_angle_mas / pixel_scale_mas)
-
-
-def _psf_from_frames(spool: Spool, config: Config) -> tuple[Psf | None, str | None]:
-    """The mean of the largest group of PSF files that agree in flux, and a note if others do not."""
-    stacks: dict[tuple[str, ...], tuple[str, list[np.ndarray]]] = {}
-    for file in spool.of_kind("psf"):
-        scale = config.instrument.psf_scale
-        if "psf_scale" not in config.instrument.model_fields_set and file.exposure_s and spool.info.exposure_s:
-            scale = spool.info.exposure_s / file.exposure_s
-        if file.arrays:
-            stacks[file.arrays] = file.path.name, [spool.load(name) * scale for name in file.arrays]
-    if not stacks:
-        return None, None
-    names, planes = zip(*stacks.values(), strict=True)
-    peaks = np.log([Psf(stack).peak for stack in planes])
-    # Of equal groups the brighter wins, since clouds and a poor correction only ever dim a PSF.
-    agreeing = max(
-        (np.abs(peaks - peak) < np.log(_PSF_AGREEMENT) for peak in np.sort(peaks)[::-1]), key=np.count_nonzero
-    )
-    others = ", ".join(name for name, agrees in zip(names, agreeing, strict=True) if not agrees)
-    doubt = f"the PSF files disagree in flux, so contrasts may be wrong: {others} not used" if others else None
-    return Psf([plane for stack, agrees in zip(planes, agreeing, strict=True) if agrees for plane in stack]), doubt
+    while True:
+        accumulator = Accumulator(spool, settings, hindsight or Hindsight())
+        if (hindsight := accumulator.catch_up(on_frame)) is None:
+            return accumulator
+        # Its memory must be free before the next takes its own.
+        del accumulator

@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from paco_stream.config import Calibration, Config, Goal
+from paco_stream.config import Config, Goal
 from paco_stream.errors import InputError
 from paco_stream.observing.accumulator import Accumulator
 from paco_stream.observing.describe import flux_factor
 from paco_stream.observing.goals import Aim, aims_of
-from paco_stream.observing.timeline import Timeline, describe_timeline, look_ahead
+from paco_stream.observing.timeline import Timeline, describe_timeline, look_ahead, now_by_headers
 from paco_stream.observing.verdict import Decision, Depth, Outlook, decide
 from paco_stream.records import STOP_STATES, ForecastReport, LimitProgress, Verdict, VerdictState
 from paco_stream.values import Doubles, magnitudes
@@ -27,6 +27,9 @@ class Advisor:
         self._previous: VerdictState | None = None
         self._fault: str | None = None
         self.refusals: list[str] = []
+        self._try_goal(goal)
+
+    def _try_goal(self, goal: Goal) -> None:
         try:
             self.set_goal(goal)
         except InputError as error:
@@ -35,24 +38,33 @@ class Advisor:
 
     def set_goal(self, goal: Goal) -> None:
         paco = self.accumulator.paco
-        self._aims = aims_of(goal, self.accumulator.spool.info, self._config, paco.fwhm, paco.patch_radius)
+        self._aims = aims_of(goal, self.accumulator.info, self._config, paco.fwhm, paco.patch_radius)
         self.goal, self.refusals, self._previous = goal, [], None
 
-    def look_ahead(self, since_frame_s: float) -> ForecastReport:
-        self._timeline = look_ahead(self.accumulator, self._config, since_frame_s, self.goal.end_time)
-        return describe_timeline(self._timeline, self.accumulator)
+    def follow(self, accumulator: Accumulator) -> None:
+        """The sequence has started again, perhaps on other pixels."""
+        has_moved, self.accumulator, self._timeline = accumulator.info != self.accumulator.info, accumulator, None
+        if has_moved:
+            self._try_goal(self.goal)
+
+    def look_ahead(self, since_frame_s: float) -> dict[str, ForecastReport]:
+        """By channel."""
+        self._timeline = timeline = look_ahead(self.accumulator, self._config, since_frame_s, self.goal.end_time)
+        return {name: describe_timeline(timeline, self.accumulator, name) for name in timeline.forecasts}
 
     def is_overdue(self, since_frame_s: float) -> bool:
         """Whether the end time has passed since the last look ahead."""
         timeline, end = self._timeline, self.goal.end_time
-        return bool(timeline and end and timeline.now < end.timestamp() <= self._now(since_frame_s))
+        return bool(
+            timeline and end and timeline.now < end.timestamp() <= now_by_headers(self.accumulator, since_frame_s)
+        )
 
-    def verdict(self, since_frame_s: float, stalled_s: float | None) -> Verdict:
+    def verdict(self, since_frame_s: float, stalled_s: float | None, best_snr: float) -> Verdict:
         """On the last look ahead. `stalled_s` is how long a stalled camera has been silent."""
         if self.is_overdue(since_frame_s):
             self.look_ahead(since_frame_s)
-        accumulator, timeline, now = self.accumulator, self._timeline, self._now(since_frame_s)
-        paco, info = accumulator.paco, accumulator.spool.info
+        accumulator, timeline, now = self.accumulator, self._timeline, now_by_headers(self.accumulator, since_frame_s)
+        paco, info = accumulator.paco, accumulator.info
         transit = (timeline.path.transit - now) / 60 if timeline and timeline.path.transit else None
         decision, depths = Decision("warming_up", "Warming up: no frame has been accepted yet"), []
         if timeline:
@@ -60,10 +72,10 @@ class Advisor:
             outlook = Outlook(
                 minutes=timeline.minutes,
                 ends_at=timeline.ends_at,
-                rotation_deg=np.array([forecast.rotation_deg for forecast in timeline.forecasts]),
+                rotation_deg=np.array([forecast.rotation_deg for forecast in timeline.forecasts[info.channels[0]]]),
                 depths=depths,
                 n_frames=paco.n_frames,
-                best_snr=max((peak.snr for peak in paco.peaks()), default=0.0),
+                best_snr=best_snr,
                 minutes_to_transit=transit,
                 has_psf=not accumulator.model_psf,
             )
@@ -84,9 +96,9 @@ class Advisor:
             minutes_low=decision.minutes[1],
             minutes_high=decision.minutes[2],
             limited_by=decision.limited_by,
-            owed=self._owed,
+            owed=self.accumulator.reducer.owed,
             observed_at=datetime.fromtimestamp(now, UTC),
-            n_frames=paco.n_frames,
+            n_frames=accumulator.n_frames,
             rotation_deg=paco.rotation_deg,
             rotation_fwhm=np.radians(paco.rotation_deg) * self._aims[0].separation_px / paco.fwhm,
             minutes_to_transit=transit,
@@ -104,12 +116,8 @@ class Advisor:
             ],
         )
 
-    def _now(self, since_frame_s: float) -> float:
-        last = max(report.mid_time for report in self.accumulator.reports if report.mid_time)
-        return last.timestamp() + (self.accumulator.spool.info.exposure_s or 0) / 2 + since_frame_s
-
     def _depth(self, aim: Aim, timeline: Timeline) -> Depth:
-        paco, forecasts = self.accumulator.paco, timeline.forecasts
+        paco, forecasts = self.accumulator.pacos[aim.channel], timeline.forecasts[aim.channel]
         local = (
             1.0 if aim.position_angle_deg is None else paco.relative_limit(aim.separation_px, aim.position_angle_deg)
         )
@@ -139,12 +147,6 @@ class Advisor:
             self._fault = None
         return self._fault
 
-    @property
-    def _owed(self) -> list[Calibration]:
-        spool = self.accumulator.spool
-        others = [kind for kind in self._config.instrument.calibrations if kind != "psf" and not spool.of_kind(kind)]
-        return ["psf", *others] if self.accumulator.model_psf else [*others]
-
     def _sentence(self, decision: Decision, transit: float | None) -> str:
         clauses, stopping = [decision.reason], decision.state in STOP_STATES
         if decision.limited_by and decision.state != "warming_up":
@@ -157,8 +159,10 @@ class Advisor:
             and decision.state not in ("data_problem", "goal_reached")
         ):
             clauses.append("future angles are fitted to those seen")
-        if stopping and self._owed:
-            clauses.append(f"still to take: {', '.join(_CALIBRATION_NAMES[kind] for kind in self._owed)} frames")
+        if stopping and self.accumulator.reducer.owed:
+            clauses.append(
+                f"still to take: {', '.join(_CALIBRATION_NAMES[kind] for kind in self.accumulator.reducer.owed)} frames"
+            )
         elif self.accumulator.model_psf:
             clauses.append("take a PSF frame to have the contrast")
         return "; ".join(clauses + self.refusals)

@@ -1,19 +1,15 @@
 """Turns the science's pixels and fluxes into the observer's records."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from paco_stream.observing.accumulator import Accumulator
-from paco_stream.records import Curve, Detection, SequenceInfo
+from paco_stream.paco.channels import JointSource
+from paco_stream.records import Curve, Detection, Flux, SequenceInfo
 from paco_stream.values import ContrastCurve, Peak, Source, magnitudes
-
-
-def psf_notes(accumulator: Accumulator) -> list[str]:
-    if accumulator.model_psf:
-        return ["no PSF yet: maps use a model, and contrast is withheld"]
-    return [accumulator.psf_doubt] if accumulator.psf_doubt else []
 
 
 def flux_factor(accumulator: Accumulator) -> float:
@@ -25,7 +21,7 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
     factor = flux_factor(accumulator)
     return Curve(
         separation_px=curve.separation_px.tolist(),
-        separation_mas=(curve.separation_px * accumulator.spool.info.mas_per_px).tolist(),
+        separation_mas=(curve.separation_px * accumulator.info.mas_per_px).tolist(),
         achievable=(curve.achievable * factor).tolist(),
         best=(curve.best * factor).tolist(),
         worst=(curve.worst * factor).tolist(),
@@ -33,11 +29,11 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
         threshold=curve.threshold,
         probability=curve.probability,
         corrected=curve.corrected,
-        reason="; ".join(filter(None, [*psf_notes(accumulator), map_reason])) or None,
+        reason="; ".join(filter(None, [*accumulator.reducer.problems, map_reason])) or None,
     )
 
 
-def describe_position(found: Peak | Source, info: SequenceInfo, factor: float) -> dict[str, Any]:
+def describe_position(found: Peak | Source, channel: str, info: SequenceInfo, factor: float) -> dict[str, Any]:
     """The fields of a `Position`."""
     dx, dy = found.x - info.center[0], found.y - info.center[1]
     return {
@@ -48,15 +44,17 @@ def describe_position(found: Peak | Source, info: SequenceInfo, factor: float) -
         "position_angle_deg": np.degrees(np.arctan2(-dx, dy)) % 360,
         "snr": found.snr,
         "search": found.search,
+        "channel": channel,
         "contrast": found.flux * factor,
         "delta_mag": float(magnitudes(found.flux * factor)),
     }
 
 
-def describe_source(source: Source, number: int, accumulator: Accumulator) -> Detection:
-    info, factor = accumulator.spool.info, flux_factor(accumulator)
+def describe_source(joint: JointSource, number: int, accumulator: Accumulator) -> Detection:
+    source, info = joint.source, accumulator.info
+    fluxes = {name: _describe_flux(each, name, accumulator) for name, each in joint.by_channel.items()}
     return Detection(
-        **describe_position(source, info, factor),
+        **dict(fluxes[joint.channel]) | describe_position(source, joint.channel, info, flux_factor(accumulator)),
         id=number,
         false_alarm_probability=ndtr(-source.snr),
         x_err=source.x_err,
@@ -65,8 +63,21 @@ def describe_source(source: Source, number: int, accumulator: Accumulator) -> De
         position_angle_err_deg=source.position_angle_err_deg,
         x_y_correlation=source.x_y_correlation,
         separation_angle_correlation=source.separation_angle_correlation,
-        contrast_err=source.flux_err * factor,
-        delta_mag_err=source.delta_mag_err * factor,
-        contrast_x_correlation=source.flux_x_correlation,
-        contrast_y_correlation=source.flux_y_correlation,
+        fluxes=list(fluxes.values()),
+    )
+
+
+def _describe_flux(source: Source, channel: str, accumulator: Accumulator) -> Flux:
+    factor = flux_factor(accumulator)
+    total = replace(source, flux_err=np.hypot(source.flux_err, accumulator.flux_scatter[channel] * source.flux))
+    dilution = source.flux_err / total.flux_err
+    return Flux(
+        channel=channel,
+        snr=source.snr,
+        contrast=source.flux * factor,
+        contrast_err=total.flux_err * factor,
+        delta_mag=source.delta_mag * factor,
+        delta_mag_err=total.delta_mag_err * factor,
+        contrast_x_correlation=source.flux_x_correlation * dilution,
+        contrast_y_correlation=source.flux_y_correlation * dilution,
     )

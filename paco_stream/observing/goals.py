@@ -17,6 +17,7 @@ class Aim:
     position_angle_deg: float | None
     wanted: float | None
     place: str
+    channel: str
 
 
 def check_without_frames(goal: Goal, config: Config) -> None:
@@ -35,6 +36,9 @@ def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_r
     inner = max(np.ceil(fwhm), np.ceil(_masked_within_mas(config) / (info.pixel_scale_mas or np.inf)))
     outer = np.floor(max(x, y, width - 1 - x, height - 1 - y)) - patch_radius - 1
 
+    def in_channel(name: str) -> str:
+        return f" in {name}" if len(info.channels) > 1 else ""
+
     def aim(limit: Limit) -> Aim:
         if info.pixel_scale_mas is None:
             raise InputError("a goal in mas needs instrument.pixel_scale_mas")
@@ -49,11 +53,15 @@ def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_r
             usable = f"{np.ceil(inner * info.pixel_scale_mas):.0f} to {np.floor(reach * info.pixel_scale_mas):.0f} mas"
             raise InputError(f"{limit.separation_mas:g} mas is {fault}: the usable range is {usable}")
         angle = "" if limit.position_angle_deg is None else f", PA {limit.position_angle_deg:g}°"
-        return Aim(separation, limit.position_angle_deg, limit.wanted, f"{limit.separation_mas:g} mas{angle}")
+        channel = limit.channel or info.channels[0]
+        place = f"{limit.separation_mas:g} mas{angle}{in_channel(channel)}"
+        return Aim(separation, limit.position_angle_deg, limit.wanted, place, channel)
 
     default = float(np.clip(round(_DEFAULT_SEPARATION_FWHM * fwhm), min(inner + 1, outer), outer))
     place = f"{default * info.pixel_scale_mas:.0f} mas" if info.pixel_scale_mas else f"{default:.0f} px"
-    return [aim(limit) for limit in goal.all_limits] or [Aim(default, None, None, place)]
+    return [aim(limit) for limit in goal.all_limits] or [
+        Aim(default, None, None, place + in_channel(info.channels[0]), info.channels[0])
+    ]
 
 
 def _room(info: SequenceInfo, position_angle_deg: float, patch_radius: int) -> float:

@@ -3,17 +3,19 @@
 import statistics
 from collections import deque
 from collections.abc import Callable
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from paco_stream.config import Goal
-from paco_stream.ingest.quality import Light
-from paco_stream.observing.accumulator import Settings, accumulate
+from paco_stream.observing.accumulator import Hindsight, accumulate
 from paco_stream.observing.advisor import Advisor
 from paco_stream.observing.candidates import CandidateTracker
-from paco_stream.observing.describe import describe_curve, flux_factor, psf_notes
-from paco_stream.observing.sorter import Filed
-from paco_stream.observing.spool import Spool, frames_of
+from paco_stream.observing.copying import Filed
+from paco_stream.observing.describe import describe_curve, flux_factor
+from paco_stream.observing.settings import Settings
+from paco_stream.observing.spool import Spool
+from paco_stream.paco.channels import Channels
 from paco_stream.records import (
+    COMBINED,
     ContrastReport,
     DetectionsReport,
     MapReport,
@@ -33,44 +35,33 @@ class LiveSequence:
         """Starts from all that the spool holds."""
         self.spool, self._settings, self._emit, self._clock = spool, settings, emit, clock
         self._accumulator = accumulate(spool, settings)
-        self._candidates = CandidateTracker(spool.info)
+        self._candidates = CandidateTracker(self._accumulator.info)
         self._advisor = Advisor(self._accumulator, settings.config, goal)
         self._arrivals: deque[float] = deque([clock() - spool.age_s], maxlen=9)
         self._last_on_target = clock()
-        self._stale, self._stalled = True, False
-        emit(SequenceReport(**dict(spool.info), state="started", n_frames=self.n_frames))
+        self._stale, self._stalled, self._revised = True, False, False
+        self._unannounced: set[str] = set()
+        self._best_snr = self._file_s = 0.0
+        emit(SequenceReport(**dict(self._accumulator.info), state="started", n_frames=self.n_frames))
 
     @property
     def n_frames(self) -> int:
-        return self._accumulator.paco.n_frames
+        return self._accumulator.n_frames
 
     @property
     def problems(self) -> list[str]:
-        found = [*psf_notes(self._accumulator), *self._advisor.refusals]
+        found = [*self._accumulator.reducer.problems, *self._advisor.refusals]
         if self.spool.info.pixel_scale_mas is None:
             found.append("no pixel scale: set instrument.pixel_scale_mas to have separations in mas")
         return found
 
-    def report_frames(self, filed: Filed) -> None:
-        """Announces the frames of a file that are already in."""
-        for report in self._accumulator.reports:
-            if report.file == str(filed.file.path):
-                self._emit(report)
-
-    def take(self, filed: Filed) -> None:
-        file = filed.file
+    def take(self, filed: Filed, *, is_in: bool = False) -> None:
+        """The work waits for `refresh`, so that a burst of files costs one. `is_in` says that the start included it."""
         self.keep_alive()
-        if filed.is_latest:
+        if filed.is_latest and not is_in:
             self._arrivals.append(self._clock())
-        if filed.revises:
-            self._start_again()
-            self.report_frames(filed)
-        else:
-            frames = frames_of(file)
-            for frame, following in zip_longest(frames, frames[1:]):
-                self._emit(self._accumulator.add(frame, following))
-            if standard := self._accumulator.vetter.better_standard:
-                self._start_again(standard)
+        self._unannounced.add(str(filed.file.path))
+        self._revised |= filed.revises and not is_in
         self._stale = True
 
     def keep_alive(self) -> None:
@@ -91,36 +82,65 @@ class LiveSequence:
 
     def refresh(self) -> None:
         """Reports on all that has arrived. With nothing new, speaks only if the verdict has to change."""
+        stale, self._stale = self._stale, False
+        if stale:
+            self._catch_up()
+        elif self._revised:
+            return
         stalled = self._silence_s > _STALL_INTERVALS * self._file_interval_s + _STALL_MARGIN_S
         since_frame_s = self._clock() - self._arrivals[-1]
-        if self._stale and self.n_frames:
+        if stale and self.n_frames:
             self._report_maps(since_frame_s)
-        if self._stale or stalled != self._stalled or self._advisor.is_overdue(since_frame_s):
-            self._emit(self._advisor.verdict(since_frame_s, self._silence_s if stalled else None))
-        self._stale, self._stalled = False, stalled
+        if stale or stalled != self._stalled or self._advisor.is_overdue(since_frame_s):
+            self._emit(self._advisor.verdict(since_frame_s, self._silence_s if stalled else None, self._best_snr))
+        self._stalled = stalled
 
-    def _start_again(self, standard: Light | None = None) -> None:
-        self._accumulator = self._advisor.accumulator = accumulate(self.spool, self._settings, standard=standard)
+    def _catch_up(self) -> None:
+        """Takes in what was filed since the last refresh, and announces its frames."""
+        revised, announce = self._revised, self._unannounced
+        self._revised, self._unannounced = False, set()
+        if hindsight := Hindsight() if revised else self._accumulator.catch_up():
+            self._accumulator.release()
+            # Should the new start fail, the next file must try again.
+            self._revised = True
+            self._accumulator = accumulate(self.spool, self._settings, hindsight=hindsight)
+            self._revised = False
+            self._advisor.follow(self._accumulator)
+            if self._candidates.info != self._accumulator.info:
+                self._candidates = CandidateTracker(self._accumulator.info)
+        for report in self._accumulator.reports:
+            if report.file in announce:
+                self._emit(report)
+        self._file_s = max(file.integrations for file in self.spool.of_kind("science")) * (
+            self.spool.info.exposure_s or 0
+        )
 
     def _report_maps(self, since_frame_s: float) -> None:
-        accumulator, info, paco = self._accumulator, self.spool.info, self._accumulator.paco
-        latest = paco.fast_map()
-        head = {"sequence_id": info.sequence_id, "n_frames": latest.n_frames, "rotation_deg": latest.rotation_deg}
-        report = MapReport(
-            **head,
-            center=info.center,
-            pixel_scale_mas=info.pixel_scale_mas,
-            fwhm_px=paco.fwhm,
-            model_psf=accumulator.model_psf,
-            reason=latest.reason,
+        accumulator, info = self._accumulator, self._accumulator.info
+        maps = {name: paco.fast_map() for name, paco in accumulator.pacos.items()}
+        channels, first = Channels(accumulator.pacos, full=False), maps[info.channels[0]]
+        head = {"sequence_id": info.sequence_id, "n_frames": self.n_frames, "rotation_deg": first.rotation_deg}
+        images = {name: each.snr for name, each in maps.items()} | ({COMBINED: channels.snr} if len(maps) > 1 else {})
+        for name, snr in images.items():
+            report = MapReport(
+                **head,
+                channel=name,
+                center=info.center,
+                pixel_scale_mas=info.pixel_scale_mas,
+                fwhm_px=accumulator.pacos.get(name, accumulator.paco).fwhm,
+                model_psf=accumulator.model_psf,
+                reason=maps.get(name, first).reason,
+            )
+            self._emit(MapUpdate(report, snr))
+        forecasts, probability = self._advisor.look_ahead(since_frame_s), self._settings.config.detection.probability
+        for name, paco in accumulator.pacos.items():
+            curve = describe_curve(paco.contrast(probability=probability), accumulator, maps[name].reason)
+            self._emit(ContrastReport(**head, channel=name, **dict(curve), forecast=forecasts[name]))
+        candidates = self._candidates.update(
+            channels.peaks, channels.snr, self.n_frames, accumulator.paco.fwhm, flux_factor(accumulator)
         )
-        self._emit(MapUpdate(report, latest.snr))
-        curve = describe_curve(
-            paco.contrast(probability=self._settings.config.detection.probability), accumulator, latest.reason
-        )
-        self._emit(ContrastReport(**head, **dict(curve), forecast=self._advisor.look_ahead(since_frame_s)))
-        candidates = self._candidates.update(paco.peaks(), latest, paco.fwhm, flux_factor(accumulator))
-        self._emit(DetectionsReport(**head, final=False, detections=candidates))
+        self._best_snr = max((candidate.snr for candidate in candidates), default=0.0)
+        self._emit(DetectionsReport(**head, channel=list(images)[-1], final=False, detections=candidates))
 
     @property
     def _silence_s(self) -> float:
@@ -129,6 +149,5 @@ class LiveSequence:
     @property
     def _file_interval_s(self) -> float:
         """The time that one file covers, or between arrivals if that is longer."""
-        planes = max(len(file.angles_deg) for file in self.spool.files.values())
         waits = [later - earlier for earlier, later in pairwise(self._arrivals)]
-        return max(planes * (self.spool.info.exposure_s or 0), statistics.median_low(waits) if len(waits) > 1 else 0)
+        return max(self._file_s, statistics.median_low(waits) if len(waits) > 1 else 0)

@@ -4,57 +4,72 @@ import hashlib
 import re
 from datetime import timedelta
 
-import numpy as np
-
 from paco_stream.config import Config, target_key
 from paco_stream.errors import InputError
-from paco_stream.ingest.exposures import FileInfo, Instrument
-from paco_stream.observing.accumulator import coronagraph_of
+from paco_stream.ingest.exposures import FileInfo
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.settings import coronagraph_of
 from paco_stream.observing.spool import Spool
-from paco_stream.records import MAIN_CHANNEL, SequenceInfo
+from paco_stream.records import SequenceInfo
 from paco_stream.sky import night_of
 
 SETUP_TOLERANCE = 0.02
 _SAME_NIGHT = timedelta(hours=12)
 
 
-def same_setup(sequence: SequenceInfo, info: FileInfo) -> bool:
+def nearly_equal(one: float | None, other: float | None) -> bool:
+    return abs((one or 0) - (other or 0)) <= SETUP_TOLERANCE * (other or 0)
+
+
+def same_target(sequence: SequenceInfo, info: FileInfo) -> bool:
+    """In the same night, with the same instrument."""
     return (
         target_key(sequence.target) == target_key(info.target or "")
+        and sequence.instrument == info.instrument
         and sequence.night == (info.start and night_of(info.start, info.longitude_deg or sequence.longitude_deg))
-        and sequence.filter == info.filter
-        and bool(np.isclose(sequence.exposure_s or 0, info.exposure_s or 0, rtol=SETUP_TOLERANCE, atol=0))
     )
 
 
-def describe_sequence(info: FileInfo, instrument: Instrument, config: Config) -> SequenceInfo:
+def same_setup(spool: Spool, info: FileInfo) -> bool:
+    sequence = spool.info
+    return (
+        same_target(sequence, info)
+        and (sequence.filter, spool.camera.mode) == (info.filter, info.camera.mode)
+        and nearly_equal(sequence.exposure_s, info.exposure_s)
+    )
+
+
+def describe_sequence(info: FileInfo, reader: Reader, config: Config) -> SequenceInfo:
     """The sequence that this file begins. Its id follows from the set-up, so reducing again finds the same one."""
-    center = instrument.center(info.shape)
-    if not all(-0.5 * size <= at <= 1.5 * size for at, size in zip(center, info.shape[::-1], strict=True)):
+    height, width = info.shape
+    x, y = config.instrument.center or ((width // len(info.camera.channels) - 1) / 2, (height - 1) / 2)
+    if not (-0.5 * width <= x <= 1.5 * width and -0.5 * height <= y <= 1.5 * height):
         raise InputError(
-            f"{info.path.name}: instrument.center {center} lies far outside its frames of shape {info.shape}"
+            f"{info.path.name}: instrument.center {x, y} lies far outside its frames of shape {info.shape}"
         )
+    if config.detection.outer_radius_mas and info.pixel_scale_mas is None:
+        raise InputError(f"{info.path.name}: detection.outer_radius_mas needs instrument.pixel_scale_mas")
     try:
         coronagraph_of(config, info.pixel_scale_mas)
     except InputError as error:
         raise InputError(f"{info.path.name}: {error}") from None
     target, night = info.target or "", info.start and night_of(info.start, info.longitude_deg)
-    setup = (target_key(target), instrument.name, info.filter, f"{info.exposure_s or 0:.3g}", info.shape)
-    digest = hashlib.sha256(repr(setup).encode())
+    setup = (target_key(target), info.instrument, info.filter, f"{info.exposure_s or 0:.3g}", info.shape)
+    digest = hashlib.sha256((repr(setup) + info.camera.mode).encode())
     if night is None:
         # Without a date, only the pixels tell one cube of a target from another.
-        digest.update(next(instrument.planes(info.path)).tobytes())
+        digest.update(next(reader.planes(info)).tobytes())
     name = re.sub(r"[^a-z0-9]+", "-", target_key(target))[:32].strip("-")
     return SequenceInfo(
         sequence_id=f"{night or 'undated'}_{name}_{digest.hexdigest()[:8]}",
         target=target,
         night=night,
-        instrument=instrument.name,
-        channels=(MAIN_CHANNEL,),
+        instrument=info.instrument,
+        channels=tuple(channel.name for channel in info.camera.channels),
         filter=info.filter,
         exposure_s=info.exposure_s,
         shape=info.shape,
-        center=center,
+        center=(width - 1 - x if config.instrument.mirror else x, y),
         pixel_scale_mas=info.pixel_scale_mas,
         ra_deg=info.ra_deg,
         dec_deg=info.dec_deg,
@@ -64,11 +79,22 @@ def describe_sequence(info: FileInfo, instrument: Instrument, config: Config) ->
 
 
 def calibrates(info: FileInfo, spool: Spool) -> bool:
-    """A calibration serves the sequences that agree with all that its header says."""
-    sequence = spool.info
+    """A calibration may serve the sequences that agree with all that its header says.
+
+    One that was not taken on a star, as darks and flats are not, may be of any date.
+    """
+    sequence, needs_the_star = spool.info, info.kind in ("psf", "center")
     first = next((file.mid_times[0] for file in spool.files.values() if file.mid_times), None)
-    return (
-        (info.target is None or target_key(info.target) == target_key(sequence.target))
-        and (info.filter is None or sequence.filter in (None, info.filter))
-        and (info.start is None or first is None or abs(info.start - first) < _SAME_NIGHT)
+    is_alike = info.kind == "dark" or (
+        (info.filter is None or sequence.filter in (None, info.filter))
+        and (not info.camera.raw or nearly_equal(info.pixel_scale_mas, sequence.pixel_scale_mas))
     )
+    is_timely = (
+        not (needs_the_star or info.target) or not (info.start and first) or abs(info.start - first) < _SAME_NIGHT
+    )
+    if needs_the_star:
+        fits = info.target is None or target_key(info.target) == target_key(sequence.target)
+    else:
+        # Only a known instrument's windows can be laid on each other.
+        fits = info.camera.raw or info.shape == sequence.shape
+    return info.instrument == sequence.instrument and is_alike and is_timely and fits

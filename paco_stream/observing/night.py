@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from paco_stream.config import Goal, target_key
-from paco_stream.ingest.exposures import Instrument
 from paco_stream.ingest.folder import Stamp
-from paco_stream.observing.accumulator import Settings
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.copying import Arrival, Filed
 from paco_stream.observing.goals import check_without_frames
 from paco_stream.observing.live import LiveSequence
-from paco_stream.observing.sorter import Arrival, Sorter
+from paco_stream.observing.settings import Settings
+from paco_stream.observing.sorter import Sorter
 from paco_stream.observing.spool import Spool
 from paco_stream.records import Update
 
@@ -21,13 +22,13 @@ class Night:
     def __init__(
         self,
         settings: Settings,
-        instrument: Instrument,
+        reader: Reader,
         emit: Callable[[Update], None],
         reduce: Callable[[Spool], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._emit, self._reduce, self._clock = settings, emit, reduce, clock
-        self._sorter = Sorter(settings.config.data_dir / "spool", settings.config, instrument, emit)
+        self._sorter = Sorter(settings.config.data_dir / "spool", settings.config, reader, emit)
         self._goals: dict[str, Goal] = {}
         self._next_goal: Goal | None = None
         self.live: LiveSequence | None = None
@@ -47,37 +48,50 @@ class Night:
             self._open(renewed)
 
     def take(self, arrival: Arrival) -> None:
-        batch, opened = self._sorter.file(arrival), False
-        for filed in batch:
-            if filed.is_latest and not (self.live and self.live.spool is filed.spool):
-                self.finish()
-                self._open(filed.spool)
-                opened = True
-            if self.live is None or self.live.spool is not filed.spool:
-                if not filed.spool.is_marked("reduced"):
-                    self._end(filed.spool)
-            elif opened:
-                self.live.report_frames(filed)
-            elif filed.spool.of_kind("science"):
-                self.live.take(filed)
-            else:
-                self.finish()
+        self._apply(self._sorter.file(arrival))
         if self.live and target_key(arrival.info.target or "") == target_key(self.live.spool.info.target):
             self.live.keep_alive()
 
     def refresh(self) -> None:
-        if self.live and self.live.is_idle:
-            self.finish()
-        elif self.live:
+        self._apply(self._sorter.hand_out())
+        if self.live:
             self.live.refresh()
+        if self.live and self.live.is_idle:
+            self._close()
 
     def finish(self) -> str | None:
         """Ends the live sequence, and returns its id."""
+        if self.live is None:
+            self._apply(self._sorter.file_leftovers())
+        self._apply(self._sorter.hand_out())
+        return self._close()
+
+    def _apply(self, batch: list[Filed], opening: Spool | None = None) -> None:
+        """`opening` is about to go live, so that what it gains calls for no final pass."""
+        opened, changed = False, {}
+        for filed in batch:
+            if filed.is_latest and not (self.live and self.live.spool is filed.spool):
+                self._apply(self._sorter.hand_out(), filed.spool)
+                self._close()
+                self._open(filed.spool)
+                opened = True
+            if self.live is None or self.live.spool is not filed.spool:
+                changed[filed.spool.info.sequence_id] = filed.spool
+            elif filed.file.kind or filed.spool.of_kind("science"):
+                self.live.take(filed, is_in=opened)
+            else:
+                self._close()
+        for spool in changed.values():
+            if spool not in (opening, self.live and self.live.spool) and not spool.is_marked("reduced"):
+                self._end(spool)
+
+    def _close(self) -> str | None:
         live, self.live = self.live, None
         if live is None:
             return None
         try:
-            live.refresh()
+            if live.spool.of_kind("science"):
+                live.refresh()
         finally:
             self._end(live.spool)
         for spool in self._sorter.spools:

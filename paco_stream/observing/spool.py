@@ -4,6 +4,7 @@ import copy
 import hashlib
 import shutil
 import time
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from paco_stream.config import Kind
+from paco_stream.ingest.exposures import Camera, Details
 from paco_stream.ingest.folder import Stamp
-from paco_stream.records import Kind, Record, SequenceInfo
+from paco_stream.records import Record, SequenceInfo
 
 Stage = Literal["ended", "reduced"]
 
@@ -29,45 +32,76 @@ class SpooledFile(Record):
     exposure_s: float | None = None
     planned_end: datetime | None = None
     arrays: tuple[str, ...] = ()
-    """The name of each plane's copy."""
+    """The name of the copy of each plane, or of each co-add."""
+    firsts: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
+    """With `firsts`, the planes in each copy. By default, one."""
+    dropped: tuple[int, ...] = ()
+    """Planes that were left out of their co-adds."""
     mid_times: tuple[datetime | None, ...] = ()
     angles_deg: tuple[float, ...] = ()
+    shape: tuple[int, int] | None = None
+    promoted: bool = False
+    """It is science only as part of a sustained run."""
+    details: Details = Details()
+
+    @property
+    def time(self) -> float:
+        return self.start.timestamp() if self.start else 0.0
+
+    @property
+    def integrations(self) -> int:
+        return sum(self.counts) or len(self.arrays)
+
+    @property
+    def integration_s(self) -> float | None:
+        """The time that a pixel's value stands for."""
+        return self.details.integration_s or self.exposure_s
 
 
-class SpooledFrame(Record):
+@dataclass(frozen=True)
+class SpooledFrame:
     path: Path
     plane: int
+    count: int
     array: str
     mid_time: datetime | None
     angle_deg: float
+    details: Details
+
+    @property
+    def time(self) -> float:
+        return self.mid_time.timestamp() if self.mid_time else 0.0
 
 
 def frames_of(file: SpooledFile) -> list[SpooledFrame]:
-    return [
-        SpooledFrame(path=file.path, plane=plane, array=array, mid_time=time, angle_deg=angle)
-        for plane, (array, time, angle) in enumerate(zip(file.arrays, file.mid_times, file.angles_deg, strict=False))
-    ]
+    planes, counts = file.firsts or range(len(file.arrays)), file.counts or [1] * len(file.arrays)
+    columns = zip(planes, counts, file.arrays, file.mid_times, file.angles_deg, strict=False)
+    return [SpooledFrame(file.path, *each, file.details) for each in columns]
 
 
 class _Heading(Record):
     info: SequenceInfo
     read_with: dict[str, Any]
+    camera: Camera = Camera()
 
 
 class Spool:
     """A folder with `sequence.json`, `journal.jsonl`, and `arrays/`. It can be copied to another process."""
 
-    def __init__(self, folder: Path, info: SequenceInfo, read_with: dict[str, Any]) -> None:
-        self.folder, self.info, self.read_with = folder, info, read_with
+    def __init__(self, folder: Path, info: SequenceInfo, camera: Camera, read_with: dict[str, Any]) -> None:
+        """The shape, centre and pixel scale of `info` are those of the files, and not yet those of the maps."""
+        self.folder, self.info, self.camera, self.read_with = folder, info, camera, read_with
         self.files: dict[Path, SpooledFile] = {}
 
     @classmethod
-    def create(cls, root: Path, info: SequenceInfo, read_with: dict[str, Any]) -> "Spool":
+    def create(cls, root: Path, info: SequenceInfo, camera: Camera, read_with: dict[str, Any]) -> "Spool":
         """Starts the sequence afresh."""
-        spool = cls(root / info.sequence_id, info, read_with)
+        spool = cls(root / info.sequence_id, info, camera, read_with)
         shutil.rmtree(spool.folder, ignore_errors=True)
         (spool.folder / "arrays").mkdir(parents=True, exist_ok=True)
-        _write_whole(spool.folder / "sequence.json", _Heading(info=info, read_with=read_with).model_dump_json())
+        heading = _Heading(info=info, camera=camera, read_with=read_with)
+        _write_whole(spool.folder / "sequence.json", heading.model_dump_json())
         return spool
 
     @classmethod
@@ -76,7 +110,7 @@ class Spool:
         spools = []
         for journal in sorted(root.glob("*/journal.jsonl"), key=lambda path: path.stat().st_mtime):
             heading = _Heading.model_validate_json((journal.parent / "sequence.json").read_bytes())
-            spool = cls(journal.parent, heading.info, heading.read_with)
+            spool = cls(journal.parent, heading.info, heading.camera, heading.read_with)
             for line in journal.read_bytes().split(b"\n"):
                 try:
                     file = SpooledFile.model_validate_json(line)
@@ -103,7 +137,7 @@ class Spool:
 
     def record(self, file: SpooledFile) -> None:
         with (self.folder / "journal.jsonl").open("a", encoding="utf-8") as journal:
-            journal.write(f"\n{file.model_dump_json()}")
+            journal.write(f"\n{file.model_dump_json(exclude_defaults=True)}")
         self.files[file.path] = file
 
     def snapshot(self) -> "Spool":
@@ -112,14 +146,12 @@ class Spool:
         return twin
 
     def of_kind(self, kind: Kind) -> list[SpooledFile]:
-        return sorted((file for file in self.files.values() if file.kind == kind), key=lambda file: file.arrays)
+        return [file for file in self.files.values() if file.kind == kind]
 
     def frames(self) -> list[SpooledFrame]:
         """In order of observation."""
         frames = [frame for file in self.of_kind("science") for frame in frames_of(file)]
-        return sorted(
-            frames, key=lambda frame: (frame.mid_time.timestamp() if frame.mid_time else 0, frame.path, frame.plane)
-        )
+        return sorted(frames, key=lambda frame: (frame.time, str(frame.path), frame.plane))
 
     @property
     def fingerprint(self) -> str:

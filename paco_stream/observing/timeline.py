@@ -25,37 +25,46 @@ class Timeline:
     path: Path
     minutes: Doubles
     ends_at: End
-    forecasts: list[Forecast]
-    at_planned_end: tuple[float, Forecast] | None
+    forecasts: dict[str, list[Forecast]]
+    """By channel."""
+    at_planned_end: tuple[float, dict[str, Forecast]] | None
+
+
+def now_by_headers(accumulator: Accumulator, since_frame_s: float) -> float:
+    """Counted from the last frame and not read off the wall, so that a replayed night is judged as it was observed."""
+    last, count = max((each.mid_time, each.integrations) for each in accumulator.exposures if each.mid_time)
+    return last.timestamp() + count * (accumulator.info.exposure_s or 0) / 2 + since_frame_s
 
 
 def look_ahead(accumulator: Accumulator, config: Config, since_frame_s: float, end_time: datetime | None) -> Timeline:
     """The accumulator must have an accepted frame."""
-    info, paco = accumulator.spool.info, accumulator.paco
+    info, pacos = accumulator.info, accumulator.pacos
     seen = sorted(
         (each.mid_time.timestamp(), each.angle_deg, each.accepted) for each in accumulator.exposures if each.mid_time
     )
     times, angles, accepted = np.array(seen, float).T
     exposure = info.exposure_s or 1.0
-    # Counted from the last frame and not read off the wall, so that a replayed night is judged as it was observed.
-    now = times[-1] + exposure / 2 + since_frame_s
+    now = now_by_headers(accumulator, since_frame_s)
     path = find_path(times, angles, pointing_of(info))
     pointing = pointing_of(info) if path.origin == "coordinates" else None
     # The forecast is published for two hours. The verdict looks further if that is where the transit is.
     horizon = np.clip((path.transit or now) - now + HORIZON_S / 2, HORIZON_S, 60 * _STEPS_MIN[-1])
     left_s, ends_at = time_left(now, pointing, config.site, end_time.timestamp() if end_time else None, float(horizon))
     interval = _cadence(times[-_RECENT:], exposure) / max(accepted[-_RECENT:].mean(), 0.1)
+    interval /= accumulator.frames_per_exposure
     ahead = np.arange(interval, left_s + 1e-6, max(interval, left_s / _MOST_FUTURE_FRAMES))
     future = path.angles(now - interval / 2 + ahead) if len(ahead) else ahead
 
-    def after(minutes: float) -> Forecast:
-        return paco.forecast(future[ahead <= 60 * minutes + 1e-6], probability=config.detection.probability)
+    def after(minutes: float, channel: str) -> Forecast:
+        return pacos[channel].forecast(future[ahead <= 60 * minutes + 1e-6], probability=config.detection.probability)
 
     minutes = np.append(_STEPS_MIN[left_s > 60 * _STEPS_MIN], left_s / 60)
     planned = [file.planned_end for file in accumulator.spool.files.values() if file.planned_end]
     to_planned = float(np.clip((planned[-1].timestamp() - now) / 60, 0, minutes[-1])) if planned else None
-    at_planned_end = None if to_planned is None else (to_planned, after(to_planned))
-    return Timeline(now, path, minutes, ends_at, [after(step) for step in minutes], at_planned_end)
+    at_planned_end = None if to_planned is None else (to_planned, {name: after(to_planned, name) for name in pacos})
+    return Timeline(
+        now, path, minutes, ends_at, {name: [after(step, name) for step in minutes] for name in pacos}, at_planned_end
+    )
 
 
 def _cadence(times: Doubles, exposure: float) -> float:
@@ -66,8 +75,9 @@ def _cadence(times: Doubles, exposure: float) -> float:
     return max(float(np.minimum(intervals, 3 * np.median(intervals) + 60).mean()), exposure)
 
 
-def describe_timeline(timeline: Timeline, accumulator: Accumulator) -> ForecastReport:
-    separations, factor = timeline.forecasts[0].separation_px, flux_factor(accumulator)
+def describe_timeline(timeline: Timeline, accumulator: Accumulator, channel: str) -> ForecastReport:
+    forecasts, planned = timeline.forecasts[channel], timeline.at_planned_end
+    separations, factor = forecasts[0].separation_px, flux_factor(accumulator)
     every = np.arange(len(separations))
     kept = (
         every
@@ -83,12 +93,12 @@ def describe_timeline(timeline: Timeline, accumulator: Accumulator) -> ForecastR
             minutes=minutes, rotation_deg=forecast.rotation_deg, achievable=achievable, low=low, high=high
         )
 
-    pairs = zip(timeline.minutes, timeline.forecasts, strict=True)
+    pairs = zip(timeline.minutes, forecasts, strict=True)
     return ForecastReport(
         angles_from=timeline.path.origin,
         ends_at=timeline.ends_at if 60 * timeline.minutes[-1] <= HORIZON_S else "horizon",
         separation_px=separations[kept].tolist(),
-        separation_mas=(separations[kept] * accumulator.spool.info.mas_per_px).tolist(),
+        separation_mas=(separations[kept] * accumulator.info.mas_per_px).tolist(),
         steps=[step(minutes, forecast) for minutes, forecast in pairs if 60 * minutes <= HORIZON_S],
-        at_planned_end=timeline.at_planned_end and step(*timeline.at_planned_end),
+        at_planned_end=planned and step(planned[0], planned[1][channel]),
     )

@@ -57,6 +57,7 @@ class Paco:
         self._angles: list[float] = []
         self._smears: list[float] = []
         self._blank: Scene | None = None
+        self._brightness = 1.0
         self._removed: list[Removed] | None = None
         self._results: dict[Hashable, Any] = {}
 
@@ -75,7 +76,7 @@ class Paco:
 
     @property
     def rotation_deg(self) -> float:
-        return float(np.degrees(self._scene.field.rotation)) if self._angles else 0.0
+        return float(np.degrees(self.scene.field.rotation)) if self._angles else 0.0
 
     def add(self, frame: ArrayLike, angle_deg: float, smear_deg: float = 0.0) -> None:
         """Takes in one frame, whose angle changed by `smear_deg` during the exposure. A refusal changes nothing."""
@@ -98,16 +99,27 @@ class Paco:
         self._smears.append(np.radians(smear))
         self._results = {}
 
+    def clear(self) -> None:
+        """Forgets all frames, and frees their memory."""
+        self._angles, self._smears, self._blank, self._removed, self._results = [], [], None, None, {}
+
+    def set_brightness(self, factor: float) -> None:
+        """Says that the frames so far show the star `factor` times as bright as the PSF does, on average."""
+        if not 0 < factor < np.inf:
+            raise InputError(f"the brightness must be a positive number, not {factor!r}")
+        if factor != self._brightness:
+            self._brightness, self._results = float(factor), {}
+
     def fast_map(self) -> DetectionMap:
         """Algorithm 2."""
-        found = self._survey()
+        found = self.survey()
         return self._map(found.a, found.b, found.snr)
 
     def full_map(self, oversample: int = 1) -> DetectionMap:
         """Algorithm 1, on a grid `oversample` times finer than the pixels."""
         if not isinstance(oversample, Integral) or not 1 <= oversample <= _MOST_OVERSAMPLING:
             raise InputError(f"oversample must be a whole number from 1 to {_MOST_OVERSAMPLING}, not {oversample!r}")
-        scene, found = self._scene, self._survey(full=True)
+        scene, found = self.scene, self.survey(full=True)
         if oversample == 1:
             return self._map(found.a, found.b, found.snr)
         a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, oversample)
@@ -115,7 +127,7 @@ class Paco:
 
     def peaks(self) -> list[Peak]:
         """What the live search finds now, most significant first. These are provisional: see `sources`."""
-        scene = self._scene
+        scene = self.scene
         return [
             Peak(
                 hit.x,
@@ -124,7 +136,7 @@ class Paco:
                 hit.search,
                 float(scene.contrast(hit.amplitude, scene.field.polar(hit.x, hit.y)[0])),
             )
-            for hit in sorted(self._survey().hits, key=lambda hit: -hit.snr)
+            for hit in sorted(self.survey().hits, key=lambda hit: -hit.snr)
         ]
 
     def contrast(self, threshold: float | None = None, probability: float = 0.5) -> ContrastCurve:
@@ -132,7 +144,7 @@ class Paco:
         level = self._limit_threshold(threshold, probability)
         return self._once(
             ("contrast", level, probability),
-            lambda: contrast_curve(self._scene, self._survey(), level, probability),
+            lambda: contrast_curve(self.scene, self.survey(), level, probability),
         )
 
     def forecast(
@@ -144,53 +156,55 @@ class Paco:
             raise InputError("future_angles_deg must be finite numbers")
         curve = self.contrast(threshold, probability)
         forecaster = self._once(
-            ("forecaster", curve.threshold, probability), lambda: Forecaster(self._scene, self._survey(), curve)
+            ("forecaster", curve.threshold, probability), lambda: Forecaster(self.scene, self.survey(), curve)
         )
         return forecaster.after(np.radians(angles))
 
     def relative_limit(self, separation_px: float, position_angle_deg: float) -> float:
         """The limit at one position over that of its whole ring. 1 under a source, and NaN with no S/N."""
-        return relative_limit(self._scene, self._survey(), separation_px, np.radians(position_angle_deg))
+        return relative_limit(self.scene, self.survey(), separation_px, np.radians(position_angle_deg))
 
     def oracle_map(self, threshold: float | None = None, probability: float = 0.5) -> Floats:
         """The paper's contrast map (Eq. 27), which ignores self-subtraction and cannot be reached."""
         level = self._limit_threshold(threshold, probability)
-        return oracle_map(self._scene, self._survey().a, level, probability)
+        return oracle_map(self.scene, self.survey().a, level, probability)
 
     def accuracy_maps(self) -> AccuracyMaps:
         """The paper's formal bounds (Fig. 5). The errors of `sources` are these, scaled to the real scatter."""
-        return accuracy_maps(self._scene)
+        return accuracy_maps(self.scene)
 
     def sources(self) -> list[Source]:
         """The final detections, most significant first: Algorithm 1 and the bright search, then Algorithm 3."""
-        return list(self._extraction.sources)
+        return list(self.extraction.sources)
 
     def without_sources(self) -> "Paco":
         """The same sequence with `sources` taken out of its frames, for maps and limits that they do not disturb.
 
         With no source to take out, that is this very object.
         """
-        found = self._extraction
-        return self._derived(found.cleaned, found.removed) if found.sources else self
+        found = self.extraction
+        return self.derived(found.cleaned, found.removed) if found.sources else self
 
     def with_source(self, x: float, y: float, flux: float) -> "Paco":
         """A copy with a source injected into its frames at a map position, behind the coronagraph."""
-        scene = replace(self._scene, statistics=self._scene.statistics.clone())
+        scene = replace(self.scene, statistics=self.scene.statistics.clone())
         per_amplitude = float(scene.contrast(1.0, scene.field.polar(x, y)[0]))
         if not np.isfinite(flux / per_amplitude):
             raise InputError(
                 f"cannot inject a flux of {flux} at ({x}, {y}): it must be finite, and outside the coronagraph"
             )
         scene.statistics.subtract(scene.source_stamps(x, y), -flux / per_amplitude)
-        return self._derived(scene, [])
+        return self.derived(scene, [])
 
     def with_patch_radius(self, patch_radius: int) -> "Paco":
         """A copy that learns its covariances on other patches."""
         optics = Optics(self._optics.psf, _checked_radius(patch_radius), self._optics.coronagraph)
-        statistics = self._scene.statistics.with_radius(optics.radius, self.fwhm)
-        return self._derived(replace(self._scene, statistics=statistics, optics=optics), [])
+        statistics = self.scene.statistics.with_radius(optics.radius, self.fwhm)
+        return self.derived(replace(self.scene, statistics=statistics, optics=optics), [])
 
-    def _derived(self, scene: Scene, removed: list[Removed]) -> "Paco":
+    # `derived`, `scene`, `extraction` and `survey` are for the rest of this package, and may change.
+
+    def derived(self, scene: Scene, removed: list[Removed]) -> "Paco":
         twin = copy.copy(self)
         twin._angles, twin._smears, twin._results = list(self._angles), list(self._smears), {}
         twin._blank, twin._optics, twin._removed = scene, scene.optics, [*(self._removed or ()), *removed]
@@ -207,23 +221,25 @@ class Paco:
         return Scene(statistics, Field(center, np.empty(0), np.empty(0)), self._optics, Rings(shape, center, self.fwhm))
 
     @property
-    def _scene(self) -> Scene:
+    def scene(self) -> Scene:
         if (blank := self._blank) is None:
             raise InputError("the sequence has no frames yet: call add() first")
-        return self._once(
-            "scene",
-            lambda: replace(blank, field=Field(blank.field.center, np.array(self._angles), np.array(self._smears))),
-        )
+
+        def now() -> Scene:
+            field = Field(blank.field.center, np.array(self._angles), np.array(self._smears))
+            return replace(blank, field=field, brightness=self._brightness)
+
+        return self._once("scene", now)
 
     @property
-    def _extraction(self) -> Extraction:
+    def extraction(self) -> Extraction:
         return self._once(
-            "sources", lambda: extract(self._scene, self._survey(full=True), self.threshold, self._removed or [])
+            "sources", lambda: extract(self.scene, self.survey(full=True), self.threshold, self._removed or [])
         )
 
-    def _survey(self, full: bool = False) -> Survey:
+    def survey(self, full: bool = False) -> Survey:
         return self._once(
-            ("survey", full), lambda: survey(self._scene, self.threshold, full=full, removed=self._removed or ())
+            ("survey", full), lambda: survey(self.scene, self.threshold, full=full, removed=self._removed or ())
         )
 
     def _once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
@@ -238,17 +254,17 @@ class Paco:
         return self.threshold if threshold is None else _checked_threshold(threshold)
 
     def _map(self, a: Floats, b: Floats, snr: Floats, oversample: int = 1) -> DetectionMap:
-        star, seen = self._scene.amplitude_of_star, np.where(a > 0, np.float32(1), np.float32(np.nan))
+        star, seen = self.scene.amplitude_of_star, np.where(a > 0, np.float32(1), np.float32(np.nan))
         a, b = a * seen * np.float32(star) * np.float32(star), b * seen * np.float32(star)
         return DetectionMap(a, b, snr.copy(), self.n_frames, self.rotation_deg, oversample, self._reason(snr))
 
     def _reason(self, snr: Floats) -> str | None:
         if self.n_frames < LEAST_FRAMES:
             return f"too few frames: {self.n_frames} of the {LEAST_FRAMES} that an S/N needs"
-        scene = self._scene
+        scene = self.scene
         turned = scene.rings.separations[scene.diversity >= LEAST_DIVERSITY]
         if not np.isfinite(snr).any():
-            seen = scene.rings.index[self._survey().a > 0]
+            seen = scene.rings.index[self.survey().a > 0]
             if len(seen) == 0:
                 return "no patch of the frames varies, so their noise is unknown"
             if len(turned) == 0 or turned[0] >= np.percentile(seen, 90):

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paco_stream.paco.photometry import Fit, fit_source, polar_axes, real_covariance
+from paco_stream.paco.maxima import value_at
+from paco_stream.paco.photometry import Fit, fit_in_place, fit_source, polar_axes, real_covariance
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Hit, Removed, Survey, survey
 from paco_stream.values import Doubles, Source
@@ -14,14 +15,26 @@ _MOST_ROUNDS = 6
 _LEAST_CORE_LEFTOVER, _MOST_LEFTOVER = 0.1, 0.3
 _NEIGHBOURS_FWHM = 6
 _LEAST_REMAINING = 0.4
-_LEAST_FLUX_SIGMAS = 3
+LEAST_FLUX_SIGMAS = 3
 
 
 @dataclass(frozen=True)
 class Extraction:
-    sources: list[Source]
+    measured: list[Source]
+    fits: list[Fit]
     cleaned: Scene
-    removed: list[Removed]
+    latest: Survey
+    """Of the cleaned scene."""
+
+    @property
+    def sources(self) -> list[Source]:
+        """Most significant first. A peak whose flux the empty positions of its ring match is one of them."""
+        real = [source for source in self.measured if not source.flux < LEAST_FLUX_SIGMAS * source.flux_err]
+        return sorted(real, key=lambda source: -source.snr)
+
+    @property
+    def removed(self) -> list[Removed]:
+        return [_removed(fit) for fit in self.fits if fit.amplitude > 0]
 
 
 def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Removed]) -> Extraction:
@@ -50,10 +63,29 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
         _describe(scene, hit, fit, real_covariance(scene, fit, measurable, fits))
         for hit, fit in zip(hits, fits, strict=True)
     ]
-    # A peak whose flux the empty positions of its ring match is one of them.
-    sources = [source for source in sources if not source.flux < _LEAST_FLUX_SIGMAS * source.flux_err]
-    sources.sort(key=lambda source: -source.snr)
-    return Extraction(sources, scene, [_removed(fit) for fit in fits])
+    return Extraction(sources, fits, scene, latest)
+
+
+def extract_at(found: Extraction, positions: list[tuple[float, float]]) -> Extraction:
+    """Also measures and removes sources that are known from elsewhere. They come last in `measured`."""
+    if not positions:
+        return found
+    scene, snr = replace(found.cleaned, statistics=found.cleaned.statistics.clone()), found.latest.snr
+    fits = []
+    for x, y in positions:
+        fits.append(fit := fit_in_place(scene, x, y))
+        if fit.amplitude > 0:
+            scene.statistics.subtract(fit.stamps(scene), 1)
+    sources = [
+        _describe(
+            scene,
+            Hit(fit.x, fit.y, fit.amplitude, value_at(snr, fit.x, fit.y), "paco"),
+            fit,
+            real_covariance(scene, fit, np.isfinite(snr), found.fits + fits),
+        )
+        for fit in fits
+    ]
+    return Extraction(found.measured + sources, found.fits + fits, scene, found.latest)
 
 
 def _refit_neighbours(scene: Scene, fits: list[Fit]) -> list[Fit]:

@@ -21,6 +21,11 @@ def local_maxima(image: Floats, high: Mask, rank: Floats | None = None) -> Itera
     return zip(rows[order].tolist(), columns[order].tolist(), strict=True)
 
 
+def value_at(image: Floats, x: float, y: float) -> float:
+    """Of the nearest pixel."""
+    return float(image[min(max(round(y), 0), len(image) - 1), min(max(round(x), 0), image.shape[1] - 1)])
+
+
 def summit(image: Floats, row: int, column: int) -> tuple[float, float, float]:
     """The x, y and height of the parabolas through a peak and its neighbours."""
     place, top = [float(column), float(row)], float(image[row, column])

@@ -93,9 +93,11 @@ class _LinearModel:
         return float(np.sqrt(np.sum((self._varying[:, 0] - model) ** 2) / max(np.sum(model**2), 1e-30)))
 
 
-def refined_amplitude(scene: Scene, x: float, y: float, amplitude: float) -> float:
-    """The fixed point without moving the source."""
-    return float(_LinearModel(scene, x, y, 3).solve(np.array([amplitude, 0, 0]))[0][0])
+def fit_in_place(scene: Scene, x: float, y: float, amplitude: float = 0) -> Fit:
+    """The fixed point without moving the source. Its amplitude may be negative."""
+    model = _LinearModel(scene, x, y, 3)
+    coefficients, covariance = model.solve(np.array([amplitude, 0.0, 0.0]))
+    return Fit(x, y, float(coefficients[0]), 0.0, covariance, model.misfit(coefficients))
 
 
 def fit_source(scene: Scene, x: float, y: float, amplitude: float) -> Fit | None:
@@ -153,7 +155,7 @@ def real_covariance(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[
     samples = np.abs(in_parallel(deviations, list(positions)))
     # The mean deviation resists an undetected source better than the root mean square. The last factor is Student's.
     scatter = samples.mean(axis=0) * np.sqrt(np.pi / 2) / root_diversity(fit.x, fit.y) * (1 + 0.6 / len(samples))
-    scale = scatter / (1, fit.amplitude, fit.amplitude)
+    scale = scatter / (1, *[fit.amplitude or np.nan] * 2)
     floor = np.array([_LEAST_FLUX_ERROR * fit.amplitude, _LEAST_POSITION_ERROR_PX, _LEAST_POSITION_ERROR_PX])
     return np.asarray(fit.covariance * np.outer(scale, scale) + np.diag(floor**2))
 

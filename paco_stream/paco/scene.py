@@ -45,6 +45,7 @@ class Scene:
     field: Field
     optics: Optics
     rings: Rings
+    brightness: float = 1.0
 
     @property
     def fwhm(self) -> float:
@@ -52,7 +53,7 @@ class Scene:
 
     @property
     def amplitude_of_star(self) -> float:
-        return self.optics.psf.peak * (self.statistics.scale or 1.0)
+        return self.brightness * self.optics.psf.peak * (self.statistics.scale or 1.0)
 
     def contrast(self, amplitude: Doubles | float, separation: Doubles | float) -> Doubles:
         return np.asarray(amplitude / self.amplitude_of_star / self.optics.coronagraph.throughput(separation))

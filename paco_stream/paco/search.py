@@ -7,7 +7,7 @@ import numpy as np
 
 from paco_stream.paco.maxima import local_maxima, summit
 from paco_stream.paco.noise import Noise, Pooling
-from paco_stream.paco.photometry import refined_amplitude
+from paco_stream.paco.photometry import fit_in_place
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.sums import FastSums, fast_sums, full_sums
 from paco_stream.paco.track import Track, nearest_patches
@@ -69,6 +69,12 @@ class Survey:
     """Of the linear map, likewise."""
     quiet: Mask
     """Where the S/N is known and no source disturbs it."""
+    image: Floats
+    """What `paco_noise` describes."""
+    sensitivity: Floats
+    """Turns an amplitude into the units of `image`."""
+    glare: Floats
+    """The amplitude that removed sources, and stars at the edge, may leave at each position."""
 
 
 def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Sequence[Removed] = ()) -> Survey:
@@ -100,12 +106,42 @@ def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Seque
     ]
 
     sensitivity = np.sqrt(np.where(valid, a, np.nan)) * flatten
-    paco = _PacoSearch(scene, b * flatten**2 / sensitivity, sensitivity, glare)
+    image = b * flatten**2 / sensitivity
+    paco = _PacoSearch(scene, image, sensitivity, glare)
     snr, paco_hits = paco.run(threshold, bright_hits)
 
     bright_hits = [hit for hit in bright_hits if valid[hit.pixel] and _persists(scene, hit)]
     hits = [bright.mark(snr, hit) for hit in bright_hits] + [hit for hit in paco_hits if _persists(scene, hit)]
-    return Survey(a, b, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed)
+    return Survey(
+        a, b, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed, image, sensitivity, glare
+    )
+
+
+def joint_search(
+    scenes: Sequence[Scene], surveys: Sequence[Survey], threshold: float, known: Sequence[tuple[float, float]] = ()
+) -> tuple[Floats, list[Hit]]:
+    """The S/N of the sum of several channels, and the peaks that neither they nor `known` account for.
+
+    Each channel counts in units of its own noise. The sum's noise is measured afresh, so whatever the channels have in
+    common is allowed for. The hits' amplitudes mean nothing.
+    """
+    image, glare = np.zeros((2, *surveys[0].a.shape), np.float32)
+    hits = [hit for found in surveys for hit in found.hits]
+    for scene, found in zip(scenes, surveys, strict=True):
+        own, spread = found.glare.copy(), scene.rings.paint(found.paco_noise.spread)
+        for hit in found.hits:
+            there, _, envelope = scene.optics.response.draw(scene.field, own.shape, hit.x, hit.y, 0, (1, 1))
+            own[there] += np.float32(hit.amplitude) * envelope
+        image += found.image / spread
+        glare += own * found.sensitivity / spread
+    search = _PacoSearch(scenes[0], image, np.ones_like(image), np.nan_to_num(glare))
+    snr, new = search.run(threshold, [], [*known, *((hit.x, hit.y) for hit in hits)])
+    for found in surveys:
+        # A source that whitens itself away shows only through the marks of the bright search.
+        for hit in (hit for hit in found.hits if hit.search == "bright"):
+            core = _core(hit, scenes[0].fwhm)
+            np.maximum(snr[core], found.snr[core], out=snr[core])
+    return snr, [hit for hit in new if any(_persists(scene, hit) for scene in scenes)]
 
 
 class _BrightSearch:
@@ -153,8 +189,7 @@ class _BrightSearch:
 
     def mark(self, snr: Floats, hit: Hit) -> Hit:
         """Raises the map to this search's S/N on the source's core, and returns the hit with the higher of the two."""
-        reach = self._scene.fwhm / 2
-        rows, columns = (slice(max(round(at - reach), 0), round(at + reach) + 1) for at in (hit.y, hit.x))
+        rows, columns = _core(hit, self._scene.fwhm)
         core, own = snr[rows, columns], self._snr(self._image[rows, columns], self._scene.rings.index[rows, columns])
         search: Search = "paco" if np.any(core > hit.snr) else "bright"
         np.maximum(core, np.nan_to_num(np.minimum(own, hit.snr), nan=-np.inf), out=core)
@@ -174,7 +209,9 @@ class _PacoSearch:
         self.noise = scene.rings.noise(image, _PACO_POOLING, robust=True)
         self.disturbed = np.zeros(image.shape, bool)
 
-    def run(self, threshold: float, bright: list[Hit]) -> tuple[Floats, list[Hit]]:
+    def run(
+        self, threshold: float, bright: list[Hit], known: Sequence[tuple[float, float]] = ()
+    ) -> tuple[Floats, list[Hit]]:
         scene, rings, image = self._scene, self._scene.rings, self._image
         for hit in bright:
             self._add_glare(hit.x, hit.y, hit.amplitude, 0)
@@ -185,7 +222,7 @@ class _PacoSearch:
         for row, column in local_maxima(image, image > min(_SUSPECT_PACO, threshold) * spread, rank=image / spread):
             height = float(image[row, column] - _GHOST_PACO * self._glare[row, column])
             x, y, top = summit(image, row, column)
-            taken = [(hit.x, hit.y) for hit in bright] + [suspect[:2] for suspect in suspects]
+            taken = [*known, *((hit.x, hit.y) for hit in bright), *(suspect[:2] for suspect in suspects)]
             if height < min(_SUSPECT_PACO, threshold) * spread[row, column] or _near(x, y, taken, scene.fwhm):
                 continue
             ring = rings.index[row, column]
@@ -213,13 +250,17 @@ def _final_noise(scene: Scene, image: Floats, pooling: Pooling, masked: Mask | N
     return noise.with_uneven_rings(scene.diversity, scene.statistics.count)
 
 
+def _core(hit: Hit, fwhm: float) -> tuple[slice, ...]:
+    return tuple(slice(max(round(at - fwhm / 2), 0), round(at + fwhm / 2) + 1) for at in (hit.y, hit.x))
+
+
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
     return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
 
 
 def _is_confirmed(scene: Scene, hit: Hit) -> bool:
     """A speckle that flickers can stand out in the linear map. Whitening, with the source taken out, leaves little."""
-    return refined_amplitude(scene, hit.x, hit.y, hit.amplitude) > _CONFIRMED * hit.amplitude
+    return fit_in_place(scene, hit.x, hit.y, hit.amplitude).amplitude > _CONFIRMED * hit.amplitude
 
 
 def _persists(scene: Scene, hit: Hit) -> bool:
@@ -233,4 +274,11 @@ def _persists(scene: Scene, hit: Hit) -> bool:
     on_source = scores[np.arange(len(own)), own]
     seen = on_source != 0
     above_median = (on_source - np.median(scores, axis=0)[own])[seen]
-    return bool(seen.any() and np.median(above_median) > _LEAST_STEADY_SHARE * on_source[seen].mean())
+    if not seen.any():
+        return False
+    claimed = abs(on_source[seen].mean())
+    if hit.search == "bright":
+        # A flash beside the track can reach the map through its interpolation, and miss the nearest patches.
+        response = scene.optics.response.peak(scene.field, scene.field.polar(hit.x, hit.y)[0])
+        claimed = max(claimed, hit.amplitude * response / 2)
+    return bool(np.median(above_median) > _LEAST_STEADY_SHARE * claimed)

@@ -75,7 +75,7 @@ class Observation:
             "OBSGEO-B": self.pointing.latitude_deg,
             "OBSGEO-L": self.pointing.longitude_deg,
             "PIXMAS": self.pixel_scale_mas,
-            "BLOCKEND": _iso(self.starts[-1] + self.exposure_s),
+            "BLOCKEND": iso_time(self.starts[-1] + self.exposure_s),
         }
         return generic_hdu(image.astype(np.float32), self.target, start, self.exposure_s, place | cards)
 
@@ -85,11 +85,11 @@ def generic_hdu(
 ) -> fits.PrimaryHDU:
     hdu = fits.PrimaryHDU(image)
     hdu.header["OBJECT"] = target.encode("unicode_escape").decode()
-    hdu.header["DATE-OBS"] = _iso(start)
+    hdu.header["DATE-OBS"] = iso_time(start)
     hdu.header["EXPTIME"] = exposure_s
     hdu.header.update(cards)
     return hdu
 
 
-def _iso(time: float) -> str:
+def iso_time(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")

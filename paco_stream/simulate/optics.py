@@ -79,6 +79,13 @@ class Camera:
     def expose(self, sky: Doubles | float = 0.0, seeing: float = 1.0) -> Doubles:
         """One sky-subtracted frame, with the light of `sky` added. `seeing` multiplies the random one."""
         conditions = self._conditions
+        photons = self.starlight(seeing) + sky + conditions.sky_photons
+        noise = self._random.normal(0, conditions.read_noise, self._shape)
+        return np.asarray(self._random.poisson(photons) + noise - conditions.sky_photons)
+
+    def starlight(self, seeing: float = 1.0) -> Doubles:
+        """What the coronagraph leaves of the star in the next frame, without noise."""
+        conditions = self._conditions
         self._drifting = _wander(self._drifting, self._screen(self._polish), conditions.drift_frames)
         self._log_seeing = _wander(self._log_seeing, self._random.normal(), 6.0)
         turbulence = conditions.turbulence_rad * (seeing * np.exp(conditions.seeing_scatter * self._log_seeing)) ** (
@@ -88,9 +95,7 @@ class Camera:
         # An exposure averages many turbulent screens: their mean halo, and a little that has not averaged out.
         instant = np.mean([self._intensity(self._screen(self._turbulence)) for _ in range(_HALO_SCREENS)], axis=0)
         halo = turbulence**2 * (0.9 * self._mean_halo + 0.1 * instant)
-        photons = conditions.star_photons * (self._intensity(aberrations) + halo) + sky + conditions.sky_photons
-        noise = self._random.normal(0, conditions.read_noise, self._shape)
-        return np.asarray(self._random.poisson(photons) + noise - conditions.sky_photons)
+        return np.asarray(conditions.star_photons * (self._intensity(aberrations) + halo))
 
     def _intensity(self, phase: Doubles) -> Doubles:
         """An ideal coronagraph removes the flat part of the wave, and leaves the image of the small phase error."""

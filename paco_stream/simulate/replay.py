@@ -12,7 +12,8 @@ from paco_stream.config import Config
 from paco_stream.errors import InputError
 from paco_stream.ingest.fits_file import image_of, open_fits, read_image
 from paco_stream.ingest.folder import fits_files
-from paco_stream.ingest.generic import Generic, Supplied
+from paco_stream.ingest.instruments.generic import Supplied
+from paco_stream.ingest.reader import Reader
 from paco_stream.simulate.observation import generic_hdu
 
 File = tuple[str, fits.PrimaryHDU | Path]
@@ -40,11 +41,11 @@ def deliver(files: Iterable[File], folder: Path, interval_s: float = 0) -> Itera
 
 def files_of_night(source: Path, config: Config) -> list[File]:
     """In order of observation. Unreadable files come first, for the daemon to reject as it would have."""
-    instrument = Generic(config.instrument, config.site)
+    reader = Reader(config)
 
     def order(path: Path) -> tuple[float, Path]:
         try:
-            return instrument.describe(path).order
+            return reader.describe(path).order
         except InputError:
             return 0, path
 
@@ -58,8 +59,8 @@ def files_of_cube(
     cube: Path, config: Config, supplied: Supplied, psf: Path | None, exposure_s: float | None
 ) -> list[File]:
     """One file for each frame. Pixels and angles stay as they are: the daemon's configuration corrects them."""
-    uncorrected = config.instrument.model_copy(update={"angle_offset_deg": 0, "angle_sign": 1})
-    info = Generic(uncorrected, config.site, supplied).describe(cube)
+    uncorrected = config.instrument.model_copy(update={"angle_offset_deg": 0, "angle_sign": 1, "name": "generic"})
+    info = Reader(config.model_copy(update={"instrument": uncorrected}), supplied).describe(cube)
     with open_fits(cube) as hdus:
         data = image_of(hdus, but=uncorrected.keywords.angle).data
     exposure_s = exposure_s or info.exposure_s or _DEFAULT_EXPOSURE_S

@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from paco_stream.config import Config
 from paco_stream.errors import PacoStreamError
 
-REVISION = "0001"
+REVISION = "0002"
 _BUSY_TIMEOUT_S = 10
 
 

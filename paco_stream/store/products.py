@@ -2,69 +2,87 @@
 
 import tempfile
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
 from astropy.time import Time
 
-from paco_stream.records import Reduction
+from paco_stream.records import COMBINED, Curve, Reduction, SequenceInfo
 from paco_stream.values import FinalMaps, Floats
 
 FORMAT_VERSION = 1
 _MAS_PER_DEG = 3.6e6
 
 
-def write_products(data_dir: Path, reduction: Reduction, maps: FinalMaps) -> Reduction:
-    """Into a new folder, which the returned reduction names. Without a measured PSF, only the S/N has a meaning."""
+def write_products(data_dir: Path, reduction: Reduction, maps: dict[str, FinalMaps], snr: Floats) -> Reduction:
+    """Into a new folder, which the returned reduction names. Several channels get a folder each inside it."""
     parent = data_dir / "products" / reduction.sequence.sequence_id
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%dT%H%M%S}-", dir=parent))
     folder.chmod(parent.stat().st_mode)
+    if len(maps) > 1:
+        _write(folder, _header(reduction, COMBINED), "snr", snr, "calibrated detection S/N")
+    for channel, each in maps.items():
+        _write_channel(folder / channel if len(maps) > 1 else folder, reduction, channel, each)
+    return reduction.model_copy(update={"products": str(folder.relative_to(data_dir))})
 
-    def write(name: str, image: Floats, content: str, *more: fits.hdu.base.ExtensionHDU) -> None:
-        primary = fits.PrimaryHDU(image, _header(reduction))
-        primary.header["CONTENT"] = content
-        fits.HDUList([primary, *more]).writeto(folder / f"{name}.fits")
 
+def _write(folder: Path, header: fits.Header, name: str, image: Floats, content: str, *more: Any) -> None:
+    primary = fits.PrimaryHDU(image, header)
+    primary.header["CONTENT"] = content
+    folder.mkdir(exist_ok=True)
+    fits.HDUList([primary, *more]).writeto(folder / f"{name}.fits")
+
+
+def _write_channel(folder: Path, reduction: Reduction, channel: str, maps: FinalMaps) -> None:
+    """Without a measured PSF, only the S/N has a meaning."""
+    header, curve = _header(reduction, channel), reduction.curves[channel]
+    write = partial(_write, folder, header)
     write("snr", maps.detection.snr, "calibrated detection S/N")
     if not reduction.model_psf:
         write("a", maps.detection.a, "PACO's a: flux is b / a")
         write("b", maps.detection.b, "PACO's b: flux is b / a")
-        write("contrast", _achievable_map(reduction), "achievable contrast at each separation", _curve_table(reduction))
+        write(
+            "contrast",
+            _achievable_map(reduction.sequence, curve),
+            "achievable contrast at each separation",
+            _curve_table(curve),
+        )
         write("oracle", maps.oracle, "oracle contrast: ignores self-subtraction, not reachable")
-        bounds = [fits.ImageHDU(image, _header(reduction), name=name) for name, image in vars(maps.accuracy).items()]
+        bounds = [fits.ImageHDU(image, header, name=name) for name, image in vars(maps.accuracy).items()]
         write(
             "cramer_rao", maps.accuracy.flux_err, "Cramer-Rao bounds; x_err and y_err are in px times flux", *bounds[1:]
         )
-    return reduction.model_copy(update={"products": str(folder.relative_to(data_dir))})
 
 
-def _achievable_map(reduction: Reduction) -> Floats:
-    info, curve = reduction.sequence, reduction.curve
+def _achievable_map(info: SequenceInfo, curve: Curve) -> Floats:
     rows, columns = np.ogrid[: info.shape[0], : info.shape[1]]
     radius = np.hypot(columns - info.center[0], rows - info.center[1])
     limits = np.array(curve.achievable, float)
     return np.asarray(np.interp(radius, curve.separation_px, limits, np.nan, np.nan), np.float32)
 
 
-def _curve_table(reduction: Reduction) -> fits.BinTableHDU:
+def _curve_table(curve: Curve) -> fits.BinTableHDU:
     units = {"separation_px": "pixel", "separation_mas": "mas"}
     columns = [
         fits.Column(name, "D", units.get(name), array=np.array(values, float))
-        for name, values in reduction.curve
+        for name, values in curve
         if isinstance(values, list)
     ]
     return fits.BinTableHDU.from_columns(columns, name="CURVE")
 
 
-def _header(reduction: Reduction) -> fits.Header:
+def _header(reduction: Reduction, channel: str) -> fits.Header:
     info, curve = reduction.sequence, reduction.curve
     cards: dict[str, object] = {
         "ORIGIN": f"paco-stream {reduction.version}",
         "FORMATV": (FORMAT_VERSION, "version of this file's layout"),
         "OBJECT": info.target.encode("unicode_escape").decode(),
         "SEQUENCE": info.sequence_id,
+        "CHANNEL": channel,
         "NFRAMES": (reduction.n_frames, "accepted integrations"),
         "ROTATION": (reduction.rotation_deg, "[deg] field rotation"),
         "THRESH": (curve.threshold, "S/N threshold of the limits"),

@@ -24,10 +24,11 @@ def find_detections(config: Config, *, night: date | None = None, target: str | 
         sql.select(
             *sequences.c["target", "night", "instrument", "filter", "sequence_id"],
             *detections.c,
-            *(column for column in fluxes.c if column.name != "detection_id"),
+            *(column for column in fluxes.c if column.name not in detections.c),
             *reductions.c["mjd", "corrected", "center_error_mas", "pixel_scale_error_mas", "true_north_error_deg"],
         )
         .select_from(sequences.join(reductions, _CURRENT).join(detections).join(fluxes))
+        .where(fluxes.c.channel == detections.c.channel)
         .order_by(sequences.c.night, reductions.c.start_time, sequences.c.sequence_id, detections.c.snr.desc())
     )
     return _run(config, query, night, target)

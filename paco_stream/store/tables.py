@@ -92,7 +92,8 @@ frames = Table(
     Column("file", Text, primary_key=True),
     Column("plane", Integer, primary_key=True),
     Column("mid_time", DateTime),
-    *_numbers("angle_deg halo similarity"),
+    *_numbers("angle_deg halo similarity throughput"),
+    Column("integrations", Integer, nullable=False, server_default="1"),
     Column("accepted", Boolean, nullable=False),
     Column("reason", Text),
 )
@@ -115,6 +116,7 @@ detections = Table(
     *_numbers("snr false_alarm_probability x y separation_px position_angle_deg", nullable=False),
     *_numbers("separation_mas separation_err_mas position_angle_err_deg separation_angle_correlation"),
     *_numbers("x_err y_err x_y_correlation"),
+    Column("channel", Text, nullable=False, server_default="main"),
 )
 
 fluxes = Table(
@@ -122,7 +124,7 @@ fluxes = Table(
     metadata,
     Column("detection_id", ForeignKey(detections.c.detection_id), primary_key=True),
     Column("channel", Text, primary_key=True),
-    *_numbers("contrast contrast_err delta_mag delta_mag_err contrast_x_correlation contrast_y_correlation"),
+    *_numbers("contrast contrast_err delta_mag delta_mag_err contrast_x_correlation contrast_y_correlation snr"),
 )
 
 verdicts = Table(

@@ -8,7 +8,6 @@ import sqlalchemy as sql
 
 from paco_stream.config import target_key
 from paco_stream.records import (
-    MAIN_CHANNEL,
     FileReport,
     FrameReport,
     Reduction,
@@ -46,7 +45,7 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
             "sequence_id": info.sequence_id,
             "is_current": True,
             "reduced_at": datetime.now(UTC),
-            "n_rejected": len(reduction.frames) - reduction.n_frames,
+            "n_rejected": sum(frame.integrations for frame in reduction.frames if not frame.accepted),
             "center_x": info.center[0],
             "center_y": info.center[1],
             "pixel_scale_mas": info.pixel_scale_mas,
@@ -55,19 +54,16 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
     with explained(), engine.begin() as connection:
         _put_sequence(connection, info)
         _supersede(connection, info.sequence_id)
-        keys = {"reduction_id": _insert_one(connection, tables.reductions, summary), "channel": MAIN_CHANNEL}
+        key = {"reduction_id": _insert_one(connection, tables.reductions, summary)}
         _insert(connection, tables.frames, [dict(frame) for frame in reduction.frames])
-        columns = {name: values for name, values in curve if isinstance(values, list)}
-        points = [dict(zip(columns, point, strict=True)) | keys for point in zip(*columns.values(), strict=True)]
-        _insert(connection, tables.contrast_curves, points)
+        for channel, each in reduction.curves.items():
+            columns = {name: values for name, values in each if isinstance(values, list)}
+            points = (dict(zip(columns, point, strict=True)) for point in zip(*columns.values(), strict=True))
+            _insert(connection, tables.contrast_curves, [point | key | {"channel": channel} for point in points])
         for detection in reduction.detections:
-            values = dict(detection) | keys
-            _insert(
-                connection,
-                tables.fluxes,
-                [values | {"detection_id": _insert_one(connection, tables.detections, values)}],
-            )
-        return int(keys["reduction_id"])
+            number = _insert_one(connection, tables.detections, dict(detection) | key)
+            _insert(connection, tables.fluxes, [dict(flux, detection_id=number) for flux in detection.fluxes])
+        return int(key["reduction_id"])
 
 
 def withdraw_reduction(engine: sql.Engine, sequence_id: str) -> None:

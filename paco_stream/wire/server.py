@@ -36,8 +36,9 @@ from paco_stream.wire.messages import (
 Reply = Callable[[dict[str, Any]], None]
 
 _STATUS_INTERVAL_S = 1.0
-_QUEUES = {"publish": 2000, "maps": 4, "control": 8}
-_HISTORIES = {"sequence": 50, "frame": 1000, "verdict": 1000}
+_QUEUES = {"publish": 2000, "maps": 6, "control": 8}
+_HISTORIES = {"sequence": 50, "frame": 1000, "verdict": 1000, "map": 8, "contrast": 8}
+_ONE_FOR_EACH_CHANNEL = ("map", "contrast")
 _LONGEST_COMMAND = 1 << 16
 _TOPIC_OF = {model: topic for topic, model in TOPICS.items()}
 
@@ -134,7 +135,12 @@ class Server:
         message = Message(topic, envelope.model_dump(mode="json") | report.model_dump(mode="json"), arrays)
         if isinstance(report, SequenceReport) and report.state == "started":
             self._forget_other_sequences(report.sequence_id)
-        self._histories[topic].append(message)
+        history = self._histories[topic]
+        if topic in _ONE_FOR_EACH_CHANNEL:
+            history = self._histories[topic] = deque(
+                (old for old in history if old.data["channel"] != message.data["channel"]), history.maxlen
+            )
+        history.append(message)
         self._sockets["maps" if arrays else "publish"].send_multipart(message.encode(), copy=False)
 
     def _forget_other_sequences(self, sequence_id: str) -> None:
@@ -156,8 +162,12 @@ class Server:
         if not isinstance(command, SnapshotCommand):
             return self._on_command(command, lambda answer: self._post(partial(send, answer)))
         self._send(self._status(self), {})
-        wanted = [history for topic, history in self._histories.items() if topic in (command.topics or TOPICS)]
-        messages = [message for history in wanted for message in list(history)[0 if command.history else -1 :]]
+        messages = [
+            message
+            for topic, history in self._histories.items()
+            if topic in (command.topics or TOPICS)
+            for message in list(history)[0 if command.history or topic in _ONE_FOR_EACH_CHANNEL else -1 :]
+        ]
         messages.sort(key=lambda message: datetime.fromisoformat(message.data["time"]))
         listed = [{"topic": message.topic, "data": message.data} for message in messages]
         return send({"messages": listed}, *(buffer for message in messages for buffer in message.buffers()))

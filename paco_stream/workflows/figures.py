@@ -44,7 +44,13 @@ def _draw_limits(axes: Axes, reduction: Reduction, scale: float, unit: str) -> N
         return
     separation = np.array(curve.separation_px) * scale
     achievable, best, worst, oracle = np.array([curve.achievable, curve.best, curve.worst, curve.oracle], float)
-    axes.plot(separation, achievable, label=f"achievable ({curve.threshold:g}σ, {curve.probability:.0%} found)")
+    for name, each in reduction.curves.items():
+        label = name if len(reduction.curves) > 1 else "achievable"
+        axes.plot(
+            separation,
+            np.array(each.achievable, float),
+            label=f"{label} ({each.threshold:g}σ, {each.probability:.0%} found)",
+        )
     axes.fill_between(separation, best, worst, alpha=0.25, label="spread with position angle")
     axes.plot(
         separation, np.where(np.isfinite(achievable), oracle, np.nan), ":", color="0.4", label="oracle (not reachable)"

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
-from paco_stream.ingest.folder import Stamp, fits_files
-from paco_stream.ingest.generic import Generic, Supplied
-from paco_stream.observing.sorter import Arrival, Sorter, rejection
+from paco_stream.ingest.folder import Stamp, fits_files, folders_to_read, is_calibration_only
+from paco_stream.ingest.instruments.generic import Supplied
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.copying import Arrival
+from paco_stream.observing.sorter import Sorter, refusal
 from paco_stream.observing.spool import Spool
 from paco_stream.records import FileReport, Report
 
@@ -30,23 +32,30 @@ def sorted_data(path: Path, config: Config, supplied: Supplied) -> Iterator[Fini
         raise InputError(
             "--angles, --target and --start describe one cube; the files of a folder have their own headers"
         )
-    instrument = Generic(config.instrument, config.site, None if path.is_dir() else supplied)
-    paths = fits_files(path.resolve(), config.data_dir.resolve()) if path.is_dir() else [path.resolve()]
+    reader, folders = Reader(config), folders_to_read(path if path.is_dir() else path.parent, config)
+    paths = [file for folder in folders[not path.is_dir() :] for file in fits_files(folder, config.data_dir.resolve())]
+    readers = dict.fromkeys(paths, reader) | ({} if path.is_dir() else {path.resolve(): Reader(config, supplied)})
+    if not path.is_dir():
+        # One cube is a whole sequence, which is co-added only if it is long.
+        config = config.model_copy(update={"instrument": config.instrument.model_copy(update={"coadd_s": 0})})
     reports: list[Report] = []
     arrivals = []
-    for file in paths:
+    for file, own in readers.items():
         try:
-            arrivals.append(Arrival(instrument.describe(file), Stamp(0, 0)))
+            arrivals.append(Arrival(own.describe(file), Stamp(0, 0), is_calibration_only(file, config)))
         except InputError as error:
-            reports += rejection(file, error)
+            reports += refusal(file, error)
     config.data_dir.mkdir(parents=True, exist_ok=True)
     # Beside the products, since /tmp may be small or in memory.
     with tempfile.TemporaryDirectory(prefix=".reduce-", dir=config.data_dir) as scratch:
-        sorter = Sorter(Path(scratch), config, instrument, reports.append)
+        sorter = Sorter(Path(scratch), config, reader, reports.append)
         for arrival in sorted(arrivals, key=lambda arrival: arrival.info.order):
             sorter.file(arrival)
+        sorter.file_leftovers()
+        sorter.hand_out()
         files = list({report.path: report for report in reports if isinstance(report, FileReport)}.values())
         if not sorter.spools:
             reasons = [report.reason for report in files if report.reason and report.state == "rejected"]
+            reasons = reasons or [report.reason for report in files if report.reason and report.kind is None]
             raise InputError("\n".join(reasons[:10]) or f"{path} holds no science frames")
         yield FinishedData(sorter.spools, files)

@@ -9,9 +9,9 @@ from rich.progress import Progress
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
-from paco_stream.ingest.generic import Supplied
-from paco_stream.observing.accumulator import Settings
+from paco_stream.ingest.instruments.generic import Supplied
 from paco_stream.observing.final import final_pass
+from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
 from paco_stream.records import Reduction, SequenceInfo
 from paco_stream.store import database
@@ -43,11 +43,9 @@ def reduce_path(path: Path, config: Config, supplied: Supplied, progress: Progre
                 except InputError as error:
                     yield error
                     continue
-                reduction = write_products(config.data_dir, result.reduction, result.maps)
+                reduction = write_products(config.data_dir, result.reduction, result.maps, result.snr)
                 store_reduction(engine, reduction)
-                draw_reduction(reduction, result.maps.detection.snr).savefig(
-                    config.data_dir / str(reduction.products) / PICTURE
-                )
+                draw_reduction(reduction, result.snr).savefig(config.data_dir / str(reduction.products) / PICTURE)
                 progress.update(task, completed=2 * frames)
                 yield reduction
         finally:

@@ -13,8 +13,9 @@ from scipy import ndimage
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
-from paco_stream.ingest.generic import Supplied
-from paco_stream.observing.accumulator import Settings, accumulate
+from paco_stream.ingest.instruments.generic import Supplied
+from paco_stream.observing.accumulator import accumulate
+from paco_stream.observing.settings import Settings
 from paco_stream.paco import Paco
 from paco_stream.values import ContrastCurve, Doubles
 from paco_stream.workflows.figures import new_figure
@@ -70,6 +71,7 @@ def validate_path(
     with sorted_data(path, config, supplied) as data:
         for spool in data.spools:
             info, accumulator = spool.info, accumulate(spool, settings)
+            accumulator.close()
             if accumulator.model_psf:
                 raise InputError(f"{info.target} has no PSF to inject: give one with --psf")
             task = progress.add_task(info.sequence_id, total=None)

@@ -5,16 +5,17 @@ import pytest
 from astropy.io import fits
 from scipy import ndimage
 
-from paco_stream.config import Instrument, Site, Watch
+from paco_stream.calibration.gauge import Gauge
+from paco_stream.calibration.quality import Vetter
+from paco_stream.config import Config, Watch
 from paco_stream.errors import IncompleteFileError, InputError
 from paco_stream.ingest.fits_file import read_angles
 from paco_stream.ingest.folder import FolderWatcher, Stamp
-from paco_stream.ingest.generic import Generic
-from paco_stream.ingest.quality import Vetter
+from paco_stream.ingest.reader import Reader
 from tests import files
 from tests.scenes import source_free
 
-CAMERA = Generic(Instrument(), Site())
+CAMERA = Reader(Config())
 PIXELS = np.arange(400.0).reshape(20, 20) * 50
 
 
@@ -31,7 +32,7 @@ def test_scaled_integers_and_extensions_read_as_the_plain_file(tmp_path):
     for name, content in forms.items():
         content.writeto(tmp_path / name)
         assert CAMERA.describe(tmp_path / name).shape == (20, 20)
-        np.testing.assert_array_equal(list(CAMERA.planes(tmp_path / name)), [PIXELS])
+        np.testing.assert_array_equal(list(CAMERA.planes(CAMERA.describe(tmp_path / name))), [PIXELS])
 
 
 def test_coordinates_in_either_form_and_angles_in_a_table(tmp_path):
@@ -79,7 +80,7 @@ def test_angles_from_text(tmp_path):
 
 def test_the_listing_alone_finds_files_once_they_settle(tmp_path):
     now, path = [0.0], tmp_path / "a.fits"
-    watcher = FolderWatcher(tmp_path, tmp_path / "data", Watch(), clock=lambda: now[0])
+    watcher = FolderWatcher([tmp_path], tmp_path / "data", Watch(), clock=lambda: now[0])
 
     def ready_after(seconds):
         now[0] += seconds
@@ -99,14 +100,14 @@ def test_the_listing_alone_finds_files_once_they_settle(tmp_path):
 
 def test_changing_seeing_is_never_rejected_and_a_bad_first_frame_does_not_set_the_standard():
     cube = source_free("seeing", 200, 0, seed=1, shape=(64, 64))
-    vetter = Vetter((64, 64), cube.center, 4.5)
-    faults = [vetter.judge(frame).fault for frame in [cube.frames[0] / 50, *cube.frames]]
+    vetter, gauge = Vetter(), Gauge((64, 64), cube.center, 4.5)
+    faults = [vetter.judge(gauge.look(frame)).fault for frame in [cube.frames[0] / 50, *cube.frames]]
     assert faults[2:] == [None] * 199
 
 
 def test_a_new_speckle_pattern_is_accepted_and_a_smooth_halo_is_not():
     before, after = (source_free("wind", 12, 0, seed, shape=(96, 96)) for seed in (1, 2))
-    vetter = Vetter((96, 96), before.center, before.fwhm)
-    assert [vetter.judge(frame).fault for frame in [*before.frames, *after.frames]] == [None] * 24
+    vetter, gauge = Vetter(), Gauge((96, 96), before.center, before.fwhm)
+    assert [vetter.judge(gauge.look(frame)).fault for frame in [*before.frames, *after.frames]] == [None] * 24
     smooth = np.random.default_rng(0).poisson(ndimage.gaussian_filter(after.frames[0], 8))
-    assert "speckles have gone" in vetter.judge(smooth).fault
+    assert "speckles have gone" in vetter.judge(gauge.look(smooth)).fault

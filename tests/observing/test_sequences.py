@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from paco_stream.config import Instrument
-from paco_stream.observing.accumulator import Settings
 from paco_stream.observing.final import final_pass
+from paco_stream.observing.settings import Settings
 from paco_stream.records import DetectionsReport, FileReport, FrameReport, MapReport, SequenceReport
 from tests import files
 from tests.nights import Telescope

@@ -11,7 +11,7 @@ _NOISY_VARIANCE = 30.0
 
 
 @helper
-def _median_around(image: Floats, y: int, x: int, reach: int, absolute: bool, ordered: Floats) -> float:
+def median_around(image: Floats, y: int, x: int, reach: int, absolute: bool, ordered: Floats) -> float:
     """The median of the finite values in a square, or zero if it has none."""
     count = 0
     for row in range(max(y - reach, 0), min(y + reach + 1, image.shape[0])):
@@ -44,13 +44,13 @@ def repair(
             value = results[x] = values[x]
             if value * value * freedom <= _SIGMAS**2 * spreads[x]:
                 continue
-            smooth = _median_around(deviation, y, x, 1, False, ordered)
+            smooth = median_around(deviation, y, x, 1, False, ordered)
             if np.isfinite(value):
                 if freedom == 0:
                     continue
-                over_time = np.sqrt(max(spreads[x], _median_around(squares, y, x, 2, True, ordered)) / freedom)
-                in_frame = _MEDIAN_TO_SIGMA * _median_around(deviation, y, x, 2, True, ordered)
-                level = _median_around(deviation, y, x, 1, True, ordered)
+                over_time = np.sqrt(max(spreads[x], median_around(squares, y, x, 2, True, ordered)) / freedom)
+                in_frame = _MEDIAN_TO_SIGMA * median_around(deviation, y, x, 2, True, ordered)
+                level = median_around(deviation, y, x, 1, True, ordered)
                 if abs(value - smooth) <= _SIGMAS * max(over_time, in_frame) + sharpness * level:
                     continue
             results[x] = smooth
@@ -67,6 +67,6 @@ def drop_noisy(squares: Floats, live: Floats, top: int, bottom: int) -> None:
         row, beside = squares[y], squares[y - 1 if y else 1]
         for x in range(width):
             if row[x] > _NOISY_VARIANCE * min(row[x - 1 if x else 1], beside[x]):
-                usual = _median_around(squares, y, x, 1, True, ordered)
+                usual = median_around(squares, y, x, 1, True, ordered)
                 if usual > 0 and row[x] > _NOISY_VARIANCE * usual:
                     live[y, x] = 0

@@ -1,29 +1,20 @@
-"""Tells frames ruined by clouds or an open loop from the ordinary changes of seeing."""
+"""Tells ruined frames from the ordinary changes of seeing."""
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
-from paco_stream.values import Doubles
+from paco_stream.calibration.gauge import Light, Look
 
-_INNER_FWHM, _OUTER_FWHM = 2, 10
-_FAINTEST_HALO, _FAINTEST_SPECKLES, _BRIGHTEST_HALO = 0.45, 0.6, 3.5
+_FAINTEST_HALO, _FAINTEST_SPECKLES, _BRIGHTEST_HALO = 0.45, 0.6, 2.5
+_FAINTEST_LASTING = 0.25
+_BRIGHTEST_PEAK, _MOST_MISSING = 5.0, 0.05
 _LEAST_SIMILARITY, _CLEAR_PATTERN = 0.3, 0.7
 _SWING_STEPS, _WIDEST_SWING = 9, 5.0
-_RUN = 10
+_RUN, _REMEMBERED = 10, 500
 # Fewer accepted frames than this may themselves be the bad ones.
 _TRUSTED = 8
-
-
-class Light(NamedTuple):
-    """Seeing changes the halo alone. Clouds dim the halo and the speckles alike."""
-
-    halo: float
-    speckles: float
 
 
 @dataclass(frozen=True)
@@ -36,75 +27,69 @@ class Quality:
 class Vetter:
     """Judges each frame against those accepted before it, or at first against `standard` if that is given."""
 
-    def __init__(
-        self, shape: tuple[int, int], center: tuple[float, float], fwhm: float, standard: Light | None = None
-    ) -> None:
-        reach = _OUTER_FWHM * fwhm
-        self._box = tuple(slice(max(int(at - reach), 0), max(int(at + reach) + 1, 0)) for at in center[::-1])
-        rows, columns = (np.arange(size)[part] for size, part in zip(shape, self._box, strict=True))
-        radius = np.hypot(columns - center[0], rows[:, None] - center[1])
-        self._ring, self._fwhm = (radius >= _INNER_FWHM * fwhm) & (radius <= reach), fwhm
-        self._radii = radius[self._ring].astype(int)
+    def __init__(self, standard: Light | None = None) -> None:
         self._accepted = [standard] * _RUN if standard else []
         self._refused: list[Light] = []
         self._recent_halos: deque[float] = deque(maxlen=_RUN)
         self._similarities: deque[float] = deque(maxlen=_RUN)
-        self._pattern = np.zeros(len(self._radii))
+        self._pattern, self._previous = np.zeros(0), np.zeros(0)
         self._is_open_to_doubt, self._started_badly = standard is None, False
+        self._clear_halo = 0.0
 
     @property
     def better_standard(self) -> Light | None:
         """What to judge all frames by again, once it shows that the first ones were the ruined ones."""
         if not (self._is_open_to_doubt and len(self._accepted) >= _TRUSTED):
             return None
-        usual = _median(self._accepted)
-        return usual if self._started_badly or self._is_clouded(_median(self._accepted[:3]), usual) else None
+        usual, first = self._usual, self._accepted[0]
+        was_ruined = _core_fault(first, usual) or first.halo > self._brightest * usual.halo
+        return (
+            usual if self._started_badly or was_ruined or self._is_clouded(_median(self._accepted[:3]), usual) else None
+        )
 
-    def judge(self, frame: NDArray[Any]) -> Quality:
-        finite = frame[np.isfinite(frame)]
-        if len(finite) == 0 or finite.min() == finite.max():
+    def judge(self, look: Look) -> Quality:
+        light, speckles = look.light, look.speckles
+        if look.is_blank:
             return Quality(np.nan, np.nan, "the frame is blank")
-        light, speckles = self._measure(frame[self._box].astype(float))
         if not (light.halo > 0 and light.speckles > 0):
-            return Quality(np.nan, np.nan, None)
-        halo = light.halo / _median(self._accepted or [light]).halo
+            fault = "saturation or a fault: nothing varies around the star" if len(self._accepted) > 2 else None
+            return Quality(np.nan, np.nan, fault)
+        usual = self._usual if self._accepted else light
+        halo = light.halo / usual.halo
         similarity = float(speckles @ self._pattern / np.linalg.norm(self._pattern)) if self._pattern.any() else np.nan
-        fault = self._fault(light, halo, similarity) if self._accepted else None
-        if fault:
+        like_the_last, self._previous = float(speckles @ self._previous) if self._previous.size else 0.0, speckles
+        at_core = _core_fault(light, usual)
+        if fault := at_core or (self._fault(light, usual, similarity) if self._accepted else None):
             self._refused.append(light)
+            keeps_pattern = similarity > _CLEAR_PATTERN and not at_core
             if len(self._refused) > len(self._accepted) and len(self._accepted) < _TRUSTED:
                 self._accepted, self._started_badly, self._pattern = self._refused[:-1], True, speckles
                 self._similarities.clear()
-            elif not (len(self._refused) >= _RUN and halo > 1 and similarity > _CLEAR_PATTERN):
+            elif not self._has_come_to_stay(keeps_pattern, like_the_last > _CLEAR_PATTERN):
                 return Quality(halo, similarity, fault)
-            # Either the first frames were the odd ones out, or the seeing has worsened for good with the loop closed.
+            elif halo < 1 or not keeps_pattern:
+                self._accepted, self._pattern, self._is_open_to_doubt = self._refused[-_RUN:], speckles, False
             self._recent_halos.extend(each.halo for each in self._refused)
         elif np.isfinite(similarity):
             self._similarities.append(similarity)
         self._refused = []
         self._accepted.append(light)
         self._recent_halos.append(light.halo)
-        self._pattern = 0.8 * self._pattern + 0.2 * speckles
+        self._pattern = 0.8 * self._pattern + 0.2 * speckles if self._pattern.size else speckles
         return Quality(halo, similarity, None)
 
-    def _measure(self, box: Doubles) -> tuple[Light, Doubles]:
-        """The light above the background, and the speckles as a unit vector. Wild pixels have no say in either."""
-        usable = self._ring & np.isfinite(box)
-        if not usable.any():
-            return Light(np.nan, np.nan), self._pattern
-        least, low, middle, high, most = np.percentile(box[usable], [2, 10, 50, 90, 98])
-        tame = np.where(np.isfinite(box), box, middle).clip(least, most) - middle
-        fine = (tame - ndimage.uniform_filter(tame, 2 * round(self._fwhm) + 1))[self._ring]
-        fine -= (np.bincount(self._radii, fine) / np.bincount(self._radii).clip(1))[self._radii]
-        strength = float(np.linalg.norm(fine))
-        return Light(float(high - low), strength), fine / (strength or 1)
+    def _has_come_to_stay(self, keeps_pattern: bool, has_a_pattern: bool) -> bool:
+        """Whether the frames refused in a row are new conditions, with the loop closed and enough light to use."""
+        self._clear_halo = self._clear_halo or _median(self._accepted[:_RUN]).halo
+        is_lit = min(light.halo for light in self._refused[-_RUN:]) >= _FAINTEST_LASTING * self._clear_halo
+        return is_lit and len(self._refused) >= (_RUN if keeps_pattern else 3 * _RUN if has_a_pattern else np.inf)
 
-    def _fault(self, light: Light, halo: float, similarity: float) -> str | None:
+    def _fault(self, light: Light, usual: Light, similarity: float) -> str | None:
         # Against the start too, so that slowly thickening cloud cannot become the standard.
-        first, usual = _median(self._accepted[:_RUN]), _median(self._accepted)
+        first, halo = _median(self._accepted[:_RUN]), light.halo / usual.halo
         if self._is_clouded(light, first) and light.speckles < _FAINTEST_SPECKLES * usual.speckles:
             return f"clouds or a lost star: the starlight is {light.halo / first.halo:.0%} of its level at the start"
-        if light.halo > max(_BRIGHTEST_HALO, self._usual_swing) * max(usual.halo, np.median(self._recent_halos or [0])):
+        if light.halo > self._brightest * max(usual.halo, np.median(self._recent_halos or [0])):
             return f"an open loop or a star off the coronagraph: the halo is {halo:.1f} times its usual level"
         had_pattern = len(self._similarities) > 2 and np.median(self._similarities) > _CLEAR_PATTERN
         # Another pattern of the same strength is a realigned instrument, or a bright companion that has moved on.
@@ -118,10 +103,29 @@ class Vetter:
         return light.halo < faintest * clear.halo and light.speckles < _FAINTEST_SPECKLES * clear.speckles
 
     @property
+    def _usual(self) -> Light:
+        return _median(self._accepted[:: 1 + len(self._accepted) // _REMEMBERED])
+
+    @property
+    def _brightest(self) -> float:
+        """Until the seeing's own restlessness is known, a frame gets the benefit of the doubt."""
+        return max(_BRIGHTEST_HALO, self._usual_swing) if len(self._accepted) >= _TRUSTED else 1.4 * _BRIGHTEST_HALO
+
+    @property
     def _usual_swing(self) -> float:
         """The factor by which seeing as restless as this may move the halo."""
         steps = np.abs(np.diff(np.log([light.halo for light in self._accepted[-6 * _RUN :]])))
         return min(float(np.exp(_SWING_STEPS * np.median(steps))), _WIDEST_SWING) if len(steps) > 2 else 1.0
+
+
+def _core_fault(light: Light, usual: Light) -> str | None:
+    if light.missing > usual.missing + _MOST_MISSING:
+        return f"saturation: {light.missing:.0%} of the pixels around the star have no usable value"
+    # A halo that brightens as much as the peak is not the coronagraph's doing.
+    usual_peak = max(usual.peak, usual.halo)
+    if light.peak > usual_peak * max(_BRIGHTEST_PEAK, 2 * light.halo / usual.halo):
+        return f"a star off the coronagraph: the peak is {light.peak / usual_peak:.0f} times the usual one"
+    return None
 
 
 def _median(lights: list[Light]) -> Light:

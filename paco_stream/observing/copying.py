@@ -1,0 +1,97 @@
+"""Copies a file's frames into a spool, co-added where they come fast."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from paco_stream.config import Config
+from paco_stream.errors import InputError
+from paco_stream.ingest.coadding import Coadd, calibration_coadd, science_coadds
+from paco_stream.ingest.exposures import FileInfo
+from paco_stream.ingest.folder import Stamp
+from paco_stream.ingest.reader import Reader
+from paco_stream.observing.spool import Spool, SpooledFile
+from paco_stream.records import FileReport, Report
+
+
+@dataclass(frozen=True)
+class Arrival:
+    info: FileInfo
+    stamp: Stamp
+    is_calibration_only: bool = False
+    """It is from the calibration folder, and never counts as science."""
+    promoted: bool = False
+    """It is science only as part of a sustained run."""
+
+
+@dataclass(frozen=True)
+class Filed:
+    """A file has joined a spool, changed in it, or left it."""
+
+    spool: Spool
+    file: SpooledFile
+    revises: bool
+    """Whether it replaces or withdraws what the spool had under that name."""
+    is_latest: bool = False
+    """Whether it shows that the sequence is being observed, unlike a correction, a copy or a straggler."""
+
+
+def entry_for(arrival: Arrival) -> SpooledFile:
+    """Without its frames."""
+    info = arrival.info
+    return SpooledFile(
+        path=info.path,
+        stamp=arrival.stamp,
+        kind=info.kind,
+        start=info.start,
+        exposure_s=info.exposure_s,
+        planned_end=info.planned_end,
+        shape=info.shape,
+        promoted=arrival.promoted,
+        details=info.details,
+    )
+
+
+class Copier:
+    def __init__(self, config: Config, reader: Reader, emit: Callable[[Report], None]) -> None:
+        self._settings, self._reader, self._emit = config.instrument, reader, emit
+
+    def copy(self, spool: Spool, arrival: Arrival, ignored_because: str | None = None) -> list[Filed]:
+        """Empty if the spool has the same content under that name already."""
+        info, is_science = arrival.info, arrival.info.kind == "science"
+        if not spool.has_frames:
+            raise InputError(f"{info.path.name}: its sequence's frames are no longer kept: run `reduce` on the night")
+        rows = []
+        for each in () if ignored_because else self._coadds(info):
+            name = spool.save(each.pixels, [(each.mid_time, each.angle_deg)] if is_science else info.exposure_s)
+            rows.append((name, each.first, each.count, each.mid_time, each.angle_deg, each.dropped))
+        arrays, firsts, counts, times, angles, dropped = zip(*rows, strict=True) if rows else [()] * 6
+        fields = {"arrays": arrays} | ({"mid_times": times, "angles_deg": angles} if is_science else {})
+        if len(arrays) != info.count:
+            fields |= {"firsts": firsts, "counts": counts, "dropped": sum(dropped, ())}
+        file, old = entry_for(arrival).model_copy(update=fields), spool.files.get(info.path)
+        is_latest = is_science and not any(
+            other.kind == "science" and (other.arrays == arrays or (other.start and other.time > file.time > 0))
+            for other in spool.files.values()
+        )
+        spool.record(file)
+        if old and (old.kind, old.arrays) == (file.kind, file.arrays):
+            return []
+        self._emit(
+            FileReport(
+                sequence_id=spool.info.sequence_id,
+                path=str(info.path),
+                kind=info.kind,
+                state="ignored" if ignored_because else "used",
+                reason=ignored_because,
+            )
+        )
+        return [Filed(spool, file, old is not None, is_latest and old is None)]
+
+    def _coadds(self, info: FileInfo) -> Iterable[Coadd]:
+        planes = self._reader.planes(info)
+        if info.kind == "science":
+            return science_coadds(info, planes, self._settings.coadd_s, self._settings.fwhm_px)
+        if info.kind == "psf" and not info.camera.raw:
+            # Such a stack need not have the star at one place.
+            return (Coadd(plane, index, 1) for index, plane in enumerate(planes))
+        return [calibration_coadd(info, planes)]
