@@ -21,6 +21,7 @@ schemas: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.raw
 
 validation: $(READY)
 	$(BIN)/python -m benchmarks.detection null recovery bright photometry sampling

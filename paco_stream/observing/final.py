@@ -41,6 +41,7 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
     accepted = [report for report in accumulator.reports if report.accepted]
     times = [report.mid_time for report in accepted if report.mid_time]
     half = timedelta(seconds=accepted[0].integrations * (info.exposure_s or 0) / 2)
+    scale_error = config.instrument.pixel_scale_error_mas
     center_error_px = accumulator.reducer.center_error_px
     reduction = Reduction(
         sequence=info,
@@ -56,7 +57,7 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
         patch_radius=paco.patch_radius,
         model_psf=accumulator.model_psf,
         center_error_mas=None if center_error_px is None else center_error_px * spool.info.mas_per_px,
-        pixel_scale_error_mas=config.instrument.pixel_scale_error_mas,
+        pixel_scale_error_mas=scale_error and scale_error * accumulator.reducer.grid.binning,
         true_north_error_deg=config.instrument.true_north_error_deg or spool.camera.true_north_error_deg,
         curves=curves,
         detections=[describe_source(source, number, accumulator) for number, source in enumerate(sources, 1)],

@@ -58,7 +58,7 @@ def test_irdis(daemon, real_cube):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"nod": 40, "size": 280, "flats": True}], ids=["vortex with skies", "saturated and nodded"]
+    "options", [{}, {"nod": 70, "size": 400, "flats": True}], ids=["vortex with skies", "saturated and nodded"]
 )
 def test_naco(daemon, real_cube, options):
     night = raw_nights.naco_night(**options)
