@@ -72,7 +72,8 @@ def naco(folder):
                 time.sleep(0.02)
             daemon.ask({"command": "goal"})
             busy_s += time.perf_counter() - began
-            path.unlink()
+            if daemon.sql(f"SELECT kind FROM files WHERE path = '{path}'") == [("science",)]:
+                path.unlink()
         began = time.perf_counter()
         daemon.command("finish")
         busy_s += time.perf_counter() - began

@@ -258,6 +258,14 @@ class Network(Section):
     control: Address = "tcp://127.0.0.1:5557"
 
 
+class Dashboard(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(5558, ge=0, le=65535)
+    """0 picks a free one."""
+    token: str | None = Field(None, min_length=16, pattern=r"^[\w-]+$", repr=False)
+    """Needed on any address but loopback, where one is made up if none is given."""
+
+
 class Watch(Section):
     rescan_s: PositiveFloat = 1
     """How often the folder is listed, in case the file system gives no events."""
@@ -280,6 +288,7 @@ class Config(Section):
     target_goals: dict[str, Goal] = {}
     """Goals by target name, in place of `goal`."""
     network: Network = Network()
+    dashboard: Dashboard = Dashboard()
     watch: Watch = Watch()
 
     def goal_for(self, target: str) -> Goal:

@@ -19,3 +19,8 @@ class ForeignFileError(InputError):
 
 class DaemonError(PacoStreamError):
     """The daemon cannot be reached, or refused a command."""
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

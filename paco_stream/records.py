@@ -112,6 +112,16 @@ class MapReport(ChannelReport):
     """Why the S/N is NaN everywhere or near the star."""
 
 
+class PreviewReport(Report):
+    """Comes with the array `pixels`: the latest frame of the first channel, centred but not derotated."""
+
+    file: str
+    angle_deg: Number
+    accepted: bool
+    binning: int
+    """How many of the maps' pixels each of its own spans."""
+
+
 class Curve(Record):
     separation_px: list[float]
     separation_mas: list[Number]
@@ -281,9 +291,9 @@ class Reduction(Record):
 
 
 @dataclass(frozen=True)
-class MapUpdate:
-    report: MapReport
-    snr: Floats
+class ImageUpdate:
+    report: MapReport | PreviewReport
+    arrays: dict[str, Floats]
 
 
-Update: TypeAlias = Report | MapUpdate
+Update: TypeAlias = Report | ImageUpdate

@@ -165,6 +165,12 @@ class Source:
         return float(2.5 / np.log(10) * self.flux_err / self.flux) if self.flux > 0 else np.nan
 
 
+def brightest_in_blocks(image: Floats, factor: int) -> Floats:
+    """Shrinks a map for display without losing a small source. The last blocks may reach beyond it."""
+    rows, columns = (np.arange(0, size, factor) for size in image.shape)
+    return np.fmax.reduceat(np.fmax.reduceat(image, rows, axis=0), columns, axis=1) if factor > 1 else image
+
+
 def magnitudes(contrast: ArrayLike) -> Doubles:
     """Δmag of a flux ratio, and NaN unless that is positive."""
     ratio = np.asarray(contrast, float)

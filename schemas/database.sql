@@ -23,10 +23,15 @@ CREATE TABLE sequences (
 	dec_deg DOUBLE,
 	latitude_deg DOUBLE,
 	longitude_deg DOUBLE,
+	sky_x DOUBLE,
+	sky_y DOUBLE,
+	sky_z DOUBLE,
 	CONSTRAINT pk_sequences PRIMARY KEY (sequence_id)
 );
 
 CREATE INDEX ix_sequences_night ON sequences (night);
+
+CREATE INDEX ix_sequences_sky_z ON sequences (sky_z);
 
 CREATE INDEX ix_sequences_target_key ON sequences (target_key);
 
@@ -45,6 +50,21 @@ CREATE TABLE frames (
 	CONSTRAINT pk_frames PRIMARY KEY (sequence_id, file, plane),
 	CONSTRAINT fk_frames_sequence_id FOREIGN KEY(sequence_id) REFERENCES sequences (sequence_id)
 );
+
+CREATE TABLE marks (
+	mark_id INTEGER NOT NULL,
+	sequence_id TEXT NOT NULL,
+	mark TEXT NOT NULL,
+	note TEXT,
+	marked_at DATETIME NOT NULL,
+	separation_px DOUBLE NOT NULL,
+	position_angle_deg DOUBLE NOT NULL,
+	separation_mas DOUBLE,
+	CONSTRAINT pk_marks PRIMARY KEY (mark_id),
+	CONSTRAINT fk_marks_sequence_id FOREIGN KEY(sequence_id) REFERENCES sequences (sequence_id)
+);
+
+CREATE INDEX ix_marks_sequence_id ON marks (sequence_id);
 
 CREATE TABLE reductions (
 	reduction_id INTEGER NOT NULL,
@@ -73,6 +93,7 @@ CREATE TABLE reductions (
 	true_north_error_deg DOUBLE,
 	reason TEXT,
 	products TEXT,
+	n_detections INTEGER DEFAULT '0' NOT NULL,
 	CONSTRAINT pk_reductions PRIMARY KEY (reduction_id),
 	CONSTRAINT fk_reductions_sequence_id FOREIGN KEY(sequence_id) REFERENCES sequences (sequence_id)
 );
@@ -133,9 +154,13 @@ CREATE TABLE detections (
 	y_err DOUBLE,
 	x_y_correlation DOUBLE,
 	channel TEXT DEFAULT 'main' NOT NULL,
+	contrast DOUBLE,
+	mark_id INTEGER,
 	CONSTRAINT pk_detections PRIMARY KEY (detection_id),
 	CONSTRAINT fk_detections_reduction_id FOREIGN KEY(reduction_id) REFERENCES reductions (reduction_id)
 );
+
+CREATE INDEX ix_detections_filters ON detections (reduction_id, snr, separation_mas, contrast);
 
 CREATE INDEX ix_detections_reduction_id ON detections (reduction_id);
 
@@ -152,3 +177,19 @@ CREATE TABLE fluxes (
 	CONSTRAINT pk_fluxes PRIMARY KEY (detection_id, channel),
 	CONSTRAINT fk_fluxes_detection_id FOREIGN KEY(detection_id) REFERENCES detections (detection_id)
 );
+
+CREATE VIEW current_detections AS
+SELECT sequences.target, sequences.night, sequences.instrument, sequences.filter, sequences.sequence_id, detections.detection_id, detections.reduction_id, detections.search, detections.snr, detections.false_alarm_probability, detections.x, detections.y, detections.separation_px, detections.position_angle_deg, detections.separation_mas, detections.separation_err_mas, detections.position_angle_err_deg, detections.separation_angle_correlation, detections.x_err, detections.y_err, detections.x_y_correlation, fluxes.channel, fluxes.contrast, fluxes.contrast_err, fluxes.delta_mag, fluxes.delta_mag_err, fluxes.contrast_x_correlation, fluxes.contrast_y_correlation, fluxes.snr AS channel_snr, reductions.mjd, reductions.corrected, reductions.pixel_scale_mas, reductions.fwhm_px, reductions.center_error_mas, reductions.pixel_scale_error_mas, reductions.true_north_error_deg, marks.mark, marks.note
+FROM sequences JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1 JOIN detections ON reductions.reduction_id = detections.reduction_id JOIN fluxes ON fluxes.detection_id = detections.detection_id AND fluxes.channel = detections.channel LEFT OUTER JOIN marks ON marks.mark_id = detections.mark_id;
+
+CREATE VIEW current_sequences AS
+SELECT sequences.sequence_id, sequences.target, sequences.night, sequences.instrument, sequences.filter, sequences.exposure_s, sequences.ra_deg, sequences.dec_deg, sequences.latitude_deg, sequences.longitude_deg, reductions.reduction_id, reductions.reduced_at, reductions.version, reductions.n_frames, reductions.n_rejected, reductions.start_time, reductions.end_time, reductions.patch_radius, reductions.model_psf, reductions.corrected, reductions.rotation_deg, reductions.fwhm_px, reductions.center_x, reductions.center_y, reductions.threshold, reductions.probability, reductions.mjd, reductions.pixel_scale_mas, reductions.center_error_mas, reductions.pixel_scale_error_mas, reductions.true_north_error_deg, reductions.reason, reductions.products, reductions.n_detections
+FROM sequences LEFT OUTER JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1;
+
+CREATE VIEW current_limits AS
+SELECT sequences.target, sequences.night, sequences.instrument, sequences.filter, sequences.sequence_id, contrast_curves.reduction_id, contrast_curves.channel, contrast_curves.separation_px, contrast_curves.separation_mas, contrast_curves.achievable AS contrast, contrast_curves.best, contrast_curves.worst, contrast_curves.oracle, reductions.threshold, reductions.probability, reductions.corrected, reductions.n_detections
+FROM sequences JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1 JOIN contrast_curves ON reductions.reduction_id = contrast_curves.reduction_id;
+
+CREATE VIEW nights AS
+SELECT sequences.night, count(*) AS n_sequences, count(DISTINCT sequences.target_key) AS n_targets, CAST(coalesce(sum(reductions.n_frames), 0) AS INTEGER) AS n_frames, CAST(coalesce(sum(reductions.n_rejected), 0) AS INTEGER) AS n_rejected, CAST(coalesce(sum(reductions.n_detections), 0) AS INTEGER) AS n_detections, CAST(coalesce(sum(reductions.n_frames * sequences.exposure_s), 0) AS DOUBLE) AS exposure_s
+FROM sequences LEFT OUTER JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1 GROUP BY sequences.night;

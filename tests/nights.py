@@ -13,7 +13,7 @@ from paco_stream.observing.copying import Arrival
 from paco_stream.observing.final import final_pass
 from paco_stream.observing.night import Night
 from paco_stream.observing.settings import Settings
-from paco_stream.records import MapUpdate, Verdict
+from paco_stream.records import ImageUpdate, Verdict
 from paco_stream.simulate.observation import Observation
 from paco_stream.simulate.optics import Conditions
 from paco_stream.simulate.replay import deliver
@@ -80,7 +80,7 @@ class Telescope:
         return self.all(kind)[-1]
 
     def _keep(self, update):
-        self.updates.append(update.report if isinstance(update, MapUpdate) else update)
+        self.updates.append(update.report if isinstance(update, ImageUpdate) else update)
 
 
 def forecast_misses(cube):

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from paco_stream.cli import options
-from paco_stream.cli.printing import printable
-from paco_stream.errors import InputError
+from paco_stream.errors import InputError, printable
 
 _BUSY_DAEMON_S = 600
 

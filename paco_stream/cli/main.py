@@ -5,17 +5,23 @@ from typing import Annotated
 
 import typer
 
-from paco_stream.cli import control, observe, offline, query, synthetic
-from paco_stream.errors import PacoStreamError
+from paco_stream.cli import archive, control, observe, offline, query, synthetic, views
+from paco_stream.errors import PacoStreamError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     observe.watch,
     observe.demo,
+    views.dashboard,
+    views.monitor,
     control.status,
     control.goal,
     control.finish,
     offline.reduce,
+    archive.report,
+    archive.history,
+    archive.mark,
+    archive.migrate,
     offline.validate,
     offline.plan,
     synthetic.simulate,
@@ -44,4 +50,4 @@ def main() -> None:
     try:
         app(prog_name="paco-stream")
     except (PacoStreamError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("\n".join(map(printable, f"error: {error}".splitlines())))

@@ -1,7 +1,9 @@
 """Commands that run the daemon."""
 
+import contextlib
 import logging
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -50,22 +52,26 @@ def watch(
 def demo(
     config: options.ConfigFile = None,
     output: Annotated[Path, Option(help="Each run gets a new folder in here.")] = Path("paco-demo"),
-    interval: options.Interval = 0.25,
+    interval: options.Interval = 0.7,
 ) -> None:
-    """Observe a simulated star through the real daemon, until the verdict says to stop."""
+    """Observe a simulated star through the real daemon and the dashboard, until the verdict says to stop."""
     from paco_stream.store.queries import find_detections
-    from paco_stream.workflows.demo import PLANET, demo_config, run_demo
+    from paco_stream.workflows.demo import PLANET, Demo
 
-    settings = demo_config(options.configure(config), output)
     print(f"Planet: {PLANET.separation_mas:g} mas, PA {PLANET.position_angle_deg:g}°, contrast {PLANET.contrast:g}.")
-    print("Starting the daemon. The first run compiles its kernels, which takes some seconds.", flush=True)
-    candidates = ""
-    for message in run_demo(settings, interval):
-        data = message.data
-        if message.topic == "detections":
-            candidates = "".join(f" | candidate {each['id']}: S/N {each['snr']:.1f}" for each in data["detections"])
-        elif message.topic == "verdict":
-            print(f"{data['n_frames']:3d} {data['rotation_deg']:4.1f}°  {data['reason']}{candidates}", flush=True)
-    print("\nFinal detections in the database:")
-    print_table(DETECTION_COLUMNS, find_detections(settings).rows, "none")
-    print(f"\nAsk again with: paco-stream query detections --data-dir {settings.data_dir}")
+    with Demo(options.configure(config), output) as running:
+        print(f"Dashboard: {running.address}")
+        print("Starting the daemon. The first run compiles its kernels, which takes some seconds.", flush=True)
+        candidates = ""
+        for message in running.observe(interval):
+            data = message.data
+            if message.topic == "detections":
+                candidates = "".join(f" | candidate {each['id']}: S/N {each['snr']:.1f}" for each in data["detections"])
+            elif message.topic == "verdict":
+                print(f"{data['n_frames']:3d} {data['rotation_deg']:4.1f}°  {data['reason']}{candidates}", flush=True)
+        print("\nFinal detections in the database:")
+        print_table(DETECTION_COLUMNS, find_detections(running.config).rows, "none")
+        print(f"\nAsk again with: paco-stream query detections --data-dir {running.config.data_dir}")
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            with contextlib.suppress(KeyboardInterrupt, EOFError):
+                input(f"The dashboard is still at {running.address}. Press Enter to stop it. ")

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from paco_stream.cli import options
-from paco_stream.cli.printing import DETECTION_COLUMNS, print_table, printable
-from paco_stream.errors import InputError
+from paco_stream.cli.printing import DETECTION_COLUMNS, print_table, table_text
+from paco_stream.errors import InputError, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from paco_stream.records import Reduction
 
 Data = Annotated[Path, Argument(metavar="PATH", help="A FITS cube, or a folder of files.")]
 
@@ -24,7 +26,7 @@ def _progress_bar() -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    return Progress(console=Console(stderr=True), redirect_stdout=False)
+    return Progress(console=Console(stderr=True), redirect_stdout=sys.stdout.isatty(), transient=True)
 
 
 def reduce(
@@ -42,8 +44,12 @@ def reduce(
     target: options.Target = None,
     start: options.Start = None,
     data_dir: options.DataDir = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Reduce on this Dask cluster.")] = None,
 ) -> None:
-    """Take a finished cube or folder through the final pass, into the database."""
+    """Take a finished cube, night or archive through the final pass, into the database.
+
+    After an interruption or a failure, the same command does only what is left.
+    """
     settings = options.configure(
         config,
         data_dir,
@@ -56,28 +62,36 @@ def reduce(
         outer_radius_mas=outer_radius_mas,
         exclude=exclude,
     )
-    from paco_stream.workflows.reduce import PICTURE, reduce_path
+    from paco_stream.records import FileReport
+    from paco_stream.workflows.reduce import Failure, Skipped, reduce_path
 
+    failures = []
     with _progress_bar() as progress:
-        outcomes = list(reduce_path(path, settings, options.supplied(angles, target, start), progress))
-    for outcome in outcomes:
-        if isinstance(outcome, InputError):
-            print(printable(f"rejected {outcome}"), file=sys.stderr)
-            continue
-        info = outcome.sequence
-        print(printable(f"{info.target}: {outcome.n_frames} frames, {outcome.rotation_deg:.1f}° of rotation"))
-        for note in dict.fromkeys(
-            [outcome.curve.reason, *(frame.reason and f"rejected {frame.reason}" for frame in outcome.frames)]
-        ):
-            if note:
-                print(printable(note))
-        print_table(
-            DETECTION_COLUMNS,
-            [dict(info) | dict(found) | dict(flux) for found in outcome.detections for flux in found.fluxes],
-            "No detections.",
-        )
-        print(f"Picture and FITS products: {settings.data_dir / str(outcome.products) / PICTURE}")
-    raise Exit(1 if all(isinstance(outcome, InputError) for outcome in outcomes) else 0)
+        for outcome in reduce_path(path, settings, options.supplied(angles, target, start), progress, scheduler):
+            if isinstance(outcome, FileReport):
+                print(printable(f"rejected {outcome.reason}"), file=sys.stderr)
+            elif isinstance(outcome, Failure):
+                failures.append(printable(f"  {outcome.sequence.sequence_id}: {outcome.reason}"))
+            elif isinstance(outcome, Skipped):
+                print(f"{outcome.sequence.sequence_id}: done by the run that was interrupted", flush=True)
+            else:
+                _print_reduction(outcome, settings.data_dir)
+    if failures:
+        print("These sequences failed. Run the same command to try them again:", *failures, sep="\n", file=sys.stderr)
+        raise Exit(1)
+
+
+def _print_reduction(reduction: "Reduction", data_dir: Path) -> None:
+    from paco_stream.workflows.reduce import PICTURE
+
+    info = reduction.sequence
+    print(printable(f"{info.target}: {reduction.n_frames} frames, {reduction.rotation_deg:.1f}° of rotation"))
+    rejections = (f"rejected {frame.reason}" for frame in reduction.frames if frame.reason)
+    for note in dict.fromkeys(filter(None, [reduction.curve.reason, *rejections])):
+        print(printable(note))
+    rows = [dict(info) | dict(found) | dict(flux) for found in reduction.detections for flux in found.fluxes]
+    print(table_text(DETECTION_COLUMNS, rows, "No detections."))
+    print(f"Picture and FITS products: {data_dir / str(reduction.products) / PICTURE}", flush=True)
 
 
 def validate(

@@ -44,6 +44,10 @@ Night = Annotated[
     date | None,
     Option("--night", "--date", parser=date.fromisoformat, metavar="YYYY-MM-DD", help="The date of the evening."),
 ]
+Nights = Annotated[
+    str | None, Option("--night", "--date", metavar="NIGHT", help="tonight, last, a date, or 2027-01-01..2027-01-31.")
+]
+Output = Annotated[Path | None, Option("--output", "-o", help="A file to write. Its suffix can give the format.")]
 Seed = Annotated[int, Option(min=0, help="For the random numbers.")]
 
 
@@ -54,13 +58,14 @@ def configure(
     control: str | None = None,
     outer_radius_mas: float | None = None,
     exclude: list[str] | None = None,
+    others: dict[str, Any] | None = None,
     **instrument: Any,
 ) -> "config.Config":
     from paco_stream.config import load_config
 
     options = {f"instrument.{key}": value for key, value in instrument.items()}
     options |= {"data_dir": data_dir, "network.control": control, "detection.outer_radius_mas": outer_radius_mas}
-    settings = load_config(file, options)
+    settings = load_config(file, options | (others or {}))
     sequence = settings.sequence.model_copy(update={"exclude": (*settings.sequence.exclude, *(exclude or ()))})
     return settings.model_copy(update={"sequence": sequence})
 

@@ -1,16 +1,14 @@
-"""Tables for people and for programs. Text from headers stays text in each."""
+"""Tables for people. Text from headers stays text."""
 
-import csv
-import json
-import sys
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
-from enum import StrEnum
 from typing import Any
+
+from paco_stream.errors import printable
 
 Rows = Sequence[Mapping[str, Any]]
 
 DETECTION_COLUMNS = {
+    "id": "{detection_id}",
     "night": "{night}",
     "target": "{target}",
     "S/N": "{snr:.1f}",
@@ -20,28 +18,26 @@ DETECTION_COLUMNS = {
     "channel": "{channel}",
     "contrast": "{contrast:.2e}",
     "Δmag": "{delta_mag:.2f} ± {delta_mag_err:.2f}",
+    "mark": "{mark}",
 }
-_UNITS = {"_mas": "mas", "_deg": "deg", "_px": "pix", "_s": "s", "_mag": "mag", "_mag_err": "mag"}
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
-    ECSV = "ecsv"
-
-
-def printable(text: str) -> str:
-    """Without the characters that would steer a terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+_OPTIONAL = ("id", "channel", "filter", "mark", "note")
 
 
 def print_table(columns: Mapping[str, str], rows: Rows, if_empty: str) -> None:
+    print(table_text(columns, rows, if_empty))
+
+
+def table_text(columns: Mapping[str, str], rows: Rows, if_empty: str) -> str:
     """`columns` maps each heading to a template over a row. What is unknown shows as a dash."""
     cells = [list(columns), *([_cell(template, row) for template in columns.values()] for row in rows)]
+    # A column that would say nothing.
+    telling = [
+        column for column in zip(*cells, strict=True) if column[0] not in _OPTIONAL or set(column[1:]) - {"-", "main"}
+    ]
+    cells = [list(line) for line in zip(*telling, strict=True)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in cells)
-    print("\n".join(lines) if rows else if_empty)
+    return "\n".join(lines) if rows else if_empty
 
 
 def _cell(template: str, row: Mapping[str, Any]) -> str:
@@ -52,33 +48,3 @@ def _cell(template: str, row: Mapping[str, Any]) -> str:
         except KeyError:
             break
     return " ± ".join(parts) or "-"
-
-
-def print_data(columns: Mapping[str, type], rows: Rows, form: Format) -> None:
-    plain = [{name: _plain(value) for name, value in row.items()} for row in rows]
-    if form is Format.JSON:
-        print(json.dumps(plain, indent=2, allow_nan=False))
-    elif form is Format.CSV:
-        writer = csv.DictWriter(sys.stdout, list(columns), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({name: _no_formula(value) for name, value in row.items()} for row in plain)
-    else:
-        from astropy.table import MaskedColumn, Table
-
-        table = Table()
-        for name, kind in columns.items():
-            values, stored = [row[name] for row in plain], kind if kind in (int, float, bool) else str
-            unit = next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
-            filled = [stored() if value is None else value for value in values]
-            table[name] = MaskedColumn(filled, mask=[value is None for value in values], dtype=stored, unit=unit)
-        table.write(sys.stdout, format="ascii.ecsv")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return f"{value.isoformat()}Z"
-    return value.isoformat() if isinstance(value, date) else value
-
-
-def _no_formula(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

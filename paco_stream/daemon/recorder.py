@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Engine
 
-from paco_stream.store.database import DatabaseError
+from paco_stream.store.database import DatabaseError, let_readers_in
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class Recorder:
             if not self._writes:
                 return
             try:
+                let_readers_in(self._engine)
                 self._writes[0](self._engine)
             except DatabaseError as error:
                 if self.problem != str(error):

@@ -16,7 +16,8 @@ from paco_stream.records import (
     DetectionsReport,
     FileReport,
     FrameReport,
-    MapUpdate,
+    ImageUpdate,
+    MapReport,
     Reduction,
     Report,
     SequenceReport,
@@ -61,7 +62,7 @@ class Results:
 
     def emit(self, update: Update) -> None:
         match update:
-            case MapUpdate():
+            case ImageUpdate(report=MapReport()):
                 self.last_map_time = time.monotonic()
             case FrameReport(accepted=True):
                 self.last_frame_time = time.monotonic()

@@ -64,6 +64,8 @@ class Accumulator:
         """The reports less those of copies and single planes, which say little about the telescope."""
         self._accepted: list[tuple[SpooledFrame, int, float]] = []
         """Each with its place in `reports`, and the throughput that it was divided by."""
+        self.latest: tuple[FrameReport, np.ndarray] | None = None
+        """The last frame that was looked at, in the first channel."""
         self._first_seen: dict[str, SpooledFrame] = {}
         self._seen: set[tuple[Path, int]] = set()
         self._previous: SpooledFrame | None = None
@@ -142,6 +144,7 @@ class Accumulator:
             if quality.fault is None:
                 self._transparency.add(look)
                 self._accept(frame, prepared.images, self._smear_deg(frame, following))
+            self.latest = self._report(frame, quality, star_px), prepared.images[0]
         if original is frame:
             self._previous = frame
         self.reports.append(self._report(frame, quality, star_px))

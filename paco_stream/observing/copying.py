@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
@@ -60,10 +61,7 @@ class Copier:
         info, is_science = arrival.info, arrival.info.kind == "science"
         if not spool.has_frames:
             raise InputError(f"{info.path.name}: its sequence's frames are no longer kept: run `reduce` on the night")
-        rows = []
-        for each in () if ignored_because else self._coadds(info):
-            name = spool.save(each.pixels, [(each.mid_time, each.angle_deg)] if is_science else info.exposure_s)
-            rows.append((name, each.first, each.count, each.mid_time, each.angle_deg, each.dropped))
+        rows = [] if ignored_because else self._save(spool, info)
         arrays, firsts, counts, times, angles, dropped = zip(*rows, strict=True) if rows else [()] * 6
         fields = {"arrays": arrays} | ({"mid_times": times, "angles_deg": angles} if is_science else {})
         if len(arrays) != info.count:
@@ -87,6 +85,16 @@ class Copier:
         )
         return [Filed(spool, file, old is not None, is_latest and old is None)]
 
+    def _save(self, spool: Spool, info: FileInfo) -> list[tuple[Any, ...]]:
+        """Each copy's name, and the fields of its `Coadd` but the pixels."""
+        rows = []
+        for each in self._coadds(info):
+            label = [(each.mid_time, each.angle_deg)] if info.kind == "science" else info.exposure_s
+            rows.append(
+                (spool.save(each.pixels, label), each.first, each.count, each.mid_time, each.angle_deg, each.dropped)
+            )
+        return rows
+
     def _coadds(self, info: FileInfo) -> Iterable[Coadd]:
         planes = self._reader.planes(info)
         if info.kind == "science":
@@ -95,3 +103,19 @@ class Copier:
             # Such a stack need not have the star at one place.
             return (Coadd(plane, index, 1) for index, plane in enumerate(planes))
         return [calibration_coadd(info, planes)]
+
+
+class Lister(Copier):
+    """Only notes what each sequence would be given, so that another process can do the copying."""
+
+    def __init__(self, config: Config, reader: Reader, emit: Callable[[Report], None]) -> None:
+        super().__init__(config, reader, emit)
+        self.listed: dict[str, list[tuple[Arrival, str | None]]] = {}
+
+    def copy(self, spool: Spool, arrival: Arrival, ignored_because: str | None = None) -> list[Filed]:
+        if filed := super().copy(spool, arrival, ignored_because):
+            self.listed.setdefault(spool.info.sequence_id, []).append((arrival, ignored_because))
+        return filed
+
+    def _save(self, spool: Spool, info: FileInfo) -> list[tuple[Any, ...]]:
+        return [(str(info.path), 0, info.count, info.mid_time(0), 0.0, ())]

@@ -4,7 +4,12 @@ import statistics
 from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from paco_stream.calibration.resampling import binned
 from paco_stream.config import Goal
 from paco_stream.observing.accumulator import Hindsight, accumulate
 from paco_stream.observing.advisor import Advisor
@@ -18,14 +23,17 @@ from paco_stream.records import (
     COMBINED,
     ContrastReport,
     DetectionsReport,
+    FrameReport,
+    ImageUpdate,
     MapReport,
-    MapUpdate,
+    PreviewReport,
     SequenceReport,
     Update,
 )
 
 # A camera has stalled once this many file intervals, and a margin, have passed without a file.
 _STALL_INTERVALS, _STALL_MARGIN_S = 1.5, 10
+_PREVIEW_PX = 300
 
 
 class LiveSequence:
@@ -111,9 +119,16 @@ class LiveSequence:
         for report in self._accumulator.reports:
             if report.file in announce:
                 self._emit(report)
+        if announce and self._accumulator.latest:
+            self._report_preview(*self._accumulator.latest)
         self._file_s = max(file.integrations for file in self.spool.of_kind("science")) * (
             self.spool.info.exposure_s or 0
         )
+
+    def _report_preview(self, frame: FrameReport, pixels: NDArray[Any]) -> None:
+        factor = min(-(-max(pixels.shape) // _PREVIEW_PX), min(pixels.shape))
+        report = PreviewReport(**frame.model_dump(include=set(PreviewReport.model_fields)), binning=factor)
+        self._emit(ImageUpdate(report, {"pixels": binned(pixels, factor).astype(np.float32)}))
 
     def _report_maps(self, since_frame_s: float) -> None:
         accumulator, info = self._accumulator, self._accumulator.info
@@ -131,7 +146,7 @@ class LiveSequence:
                 model_psf=accumulator.model_psf,
                 reason=maps.get(name, first).reason,
             )
-            self._emit(MapUpdate(report, snr))
+            self._emit(ImageUpdate(report, {"snr": snr}))
         forecasts, probability = self._advisor.look_ahead(since_frame_s), self._settings.config.detection.probability
         for name, paco in accumulator.pacos.items():
             curve = describe_curve(paco.contrast(probability=probability), accumulator, maps[name].reason)

@@ -36,9 +36,11 @@ def refusal(path: Path, error: InputError) -> list[Report]:
 class Sorter:
     """Science files are filed at once. Calibrations wait for `hand_out`, which sees all that have come."""
 
-    def __init__(self, root: Path, config: Config, reader: Reader, emit: Callable[[Report], None]) -> None:
+    def __init__(
+        self, root: Path, config: Config, reader: Reader, emit: Callable[[Report], None], copier: Copier | None = None
+    ) -> None:
         self._root, self._config, self._reader, self._emit = root, config, reader, emit
-        self._copier = Copier(config, reader, emit)
+        self._copier = copier or Copier(config, reader, emit)
         self.spools = Spool.open_all(root)
         self._calibrations: dict[Path, Arrival] = {}
         self._unreported: dict[Path, Arrival] = {}

@@ -30,6 +30,16 @@ def write_products(data_dir: Path, reduction: Reduction, maps: dict[str, FinalMa
     return reduction.model_copy(update={"products": str(folder.relative_to(data_dir))})
 
 
+def read_snr(data_dir: Path, products: str | None, channel: str | None = None) -> Floats | None:
+    """By default of all channels together. None if it is not in this `data_dir`, as another instrument's is not."""
+    path = Path(data_dir, products or "", channel or "", "snr.fits").resolve()
+    return (
+        np.asarray(fits.getdata(path), np.float32)
+        if path.is_relative_to(data_dir.resolve()) and path.is_file()
+        else None
+    )
+
+
 def _write(folder: Path, header: fits.Header, name: str, image: Floats, content: str, *more: Any) -> None:
     primary = fits.PrimaryHDU(image, header)
     primary.header["CONTENT"] = content

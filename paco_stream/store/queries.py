@@ -1,16 +1,24 @@
-"""The current results, as rows."""
+"""Searches of the current results. With `latest`, only that many rows are given, from the latest nights."""
 
-from dataclasses import dataclass
-from datetime import date
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
 from typing import Any
 
 import sqlalchemy as sql
 
-from paco_stream.config import Config, target_key
+from paco_stream.config import Config
+from paco_stream.errors import InputError
+from paco_stream.store import views
 from paco_stream.store.database import reading
-from paco_stream.store.tables import detections, fluxes, reductions, sequences
+from paco_stream.store.filters import Filters, Quantity, mas
+from paco_stream.store.tables import contrast_curves, detections, fluxes, frames, reductions, sequences, verdicts
 
-_CURRENT = (reductions.c.sequence_id == sequences.c.sequence_id) & reductions.c.is_current
+_EVERYTHING = Filters()
+_BY_TIME = (sequences.c.night, reductions.c.start_time, sequences.c.sequence_id)
+_IDS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -19,41 +27,132 @@ class Rows:
     rows: list[dict[str, Any]]
 
 
-def find_detections(config: Config, *, night: date | None = None, target: str | None = None) -> Rows:
-    query = (
-        sql.select(
-            *sequences.c["target", "night", "instrument", "filter", "sequence_id"],
-            *detections.c,
-            *(column for column in fluxes.c if column.name not in detections.c),
-            *reductions.c["mjd", "corrected", "center_error_mas", "pixel_scale_error_mas", "true_north_error_deg"],
-        )
-        .select_from(sequences.join(reductions, _CURRENT).join(detections).join(fluxes))
-        .where(fluxes.c.channel == detections.c.channel)
-        .order_by(sequences.c.night, reductions.c.start_time, sequences.c.sequence_id, detections.c.snr.desc())
+def plain(value: Any) -> Any:
+    """As JSON and text files take it."""
+    if isinstance(value, datetime):
+        return f"{value.isoformat()}Z"
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def find_detections(
+    config: Config, filters: Filters = _EVERYTHING, latest: int | None = None, *, each_channel: bool = False
+) -> Rows:
+    query = views.current_detections(each_channel=each_channel).where(*_on_detections(filters))
+    return _run(
+        config, query, filters, latest, *_BY_TIME, -detections.c.snr, detections.c.detection_id, fluxes.c.channel
     )
-    return _run(config, query, night, target)
 
 
-def find_sequences(config: Config, *, night: date | None = None, target: str | None = None) -> Rows:
-    """A sequence that has no reduction yet is listed with its results empty."""
-    count = sql.select(sql.func.count()).where(detections.c.reduction_id == reductions.c.reduction_id).scalar_subquery()
-    query = (
-        sql.select(
-            *(column for column in sequences.c if column.name not in ("target_key", "channels")),
-            sql.case((reductions.c.is_current, count)).label("n_detections"),
-            *(column for column in reductions.c if column.name not in ("sequence_id", "is_current", "settings")),
-        )
-        .select_from(sequences.outerjoin(reductions, _CURRENT))
-        .order_by(sequences.c.night, reductions.c.start_time, sequences.c.sequence_id)
-    )
-    return _run(config, query, night, target)
-
-
-def _run(config: Config, query: sql.Select[Any], night: date | None, target: str | None) -> Rows:
-    if night is not None:
-        query = query.where(sequences.c.night == night)
-    if target is not None:
-        query = query.where(sequences.c.target_key == target_key(target))
+def with_all_fluxes(config: Config, found: Rows) -> Rows:
+    """Gives each detection the list of its `fluxes`, one for each channel."""
+    ids, each = [row["detection_id"] for row in found.rows], defaultdict(list)
     with reading(config) as connection:
-        rows = [dict(row) for row in connection.execute(query).mappings()]
-    return Rows({column.name: column.type.python_type for column in query.selected_columns}, rows)
+        for first in range(0, len(ids), _IDS_AT_ONCE):
+            query = sql.select(fluxes).where(fluxes.c.detection_id.in_(set(ids[first : first + _IDS_AT_ONCE])))
+            for flux in map(dict, connection.execute(query.order_by(fluxes.c.channel)).mappings()):
+                each[flux.pop("detection_id")].append(flux)
+    return Rows(found.columns | {"fluxes": list}, [row | {"fluxes": each[row["detection_id"]]} for row in found.rows])
+
+
+def find_sequences(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
+    """Filters on S/N, separation or contrast ask for a detection that meets them."""
+    return _run(config, views.current_sequences().where(*_has_a_detection(filters)), filters, latest, *_BY_TIME)
+
+
+def find_nights(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
+    """Totals over the sequences that `find_sequences` gives."""
+    return _run(config, views.nights().where(*_has_a_detection(filters)), filters, latest, sequences.c.night)
+
+
+def find_curves(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
+    """Filters on separation and contrast apply to the curves' points."""
+    points = contrast_curves.c
+    query = views.current_limits().where(*_on_limits(filters, points.separation_mas, points.achievable))
+    return _with_magnitudes(_run(config, query, filters, latest, *_BY_TIME, points.channel, points.separation_px))
+
+
+def find_limits(
+    config: Config, at: Sequence[Quantity], filters: Filters = _EVERYTHING, latest: int | None = None
+) -> Rows:
+    """Each sequence's and channel's limit at these separations. Filters on contrast apply to it."""
+    if not at or filters.min_separation is not None or filters.max_separation is not None:
+        raise InputError("limits are given either at separations (--at 500mas), or as curves between two (--curve)")
+    tables = [_run(config, *_limit_at(mas(separation), filters, latest)) for separation in at]
+    order = {
+        key: place
+        for place, key in enumerate(dict.fromkeys(row["sequence_id"] for each in tables for row in each.rows))
+    }
+    rows = sorted(
+        (row for each in tables for row in each.rows), key=lambda row: (order[row["sequence_id"]], row["channel"])
+    )
+    return _with_magnitudes(Rows(tables[0].columns, rows[-(latest or 0) :]))
+
+
+def find_verdicts(config: Config, filters: Filters) -> Rows:
+    query = sql.select(verdicts).join(sequences)
+    return _run(config, query, filters, None, verdicts.c.observed_at, verdicts.c.verdict_id)
+
+
+def find_rejected_frames(config: Config, filters: Filters) -> Rows:
+    query = sql.select(frames).join(sequences).where(~frames.c.accepted)
+    return _run(config, query, filters, None, frames.c.mid_time, frames.c.file, frames.c.plane)
+
+
+def _limit_at(separation_mas: float, filters: Filters, latest: int | None) -> tuple[Any, ...]:
+    """The arguments of `_run`. Curves have a point at each whole pixel from 1, so that two look-ups interpolate one."""
+    first, inner, outer = (contrast_curves.alias(name) for name in ("first_point", "inner_point", "outer_point"))
+    pixels = separation_mas / reductions.c.pixel_scale_mas
+    # SQLite truncates and PostgreSQL rounds, and the floor is one less than either if that lies above.
+    whole = sql.cast(sql.case((pixels < 1e6, pixels)), sql.Integer)
+    floor = whole - sql.case((whole > pixels, 1), else_=0)
+
+    def point(curve: Any, separation_px: Any) -> Any:
+        same = (curve.c.reduction_id == first.c.reduction_id) & (curve.c.channel == first.c.channel)
+        return same & (curve.c.separation_px == separation_px)
+
+    step = sql.case((pixels == floor, 0.0), else_=(outer.c.achievable - inner.c.achievable) * (pixels - floor))
+    contrast = inner.c.achievable + step
+    query = sql.select(
+        *views.SETUP,
+        first.c.channel,
+        sql.literal(separation_mas, sql.Double).label("separation_mas"),
+        contrast.label("contrast"),
+        *reductions.c["threshold", "probability", "corrected", "n_frames", "rotation_deg", "n_detections", "mjd"],
+    ).select_from(
+        sequences.join(reductions, views.CURRENT)
+        .join(first, (first.c.reduction_id == reductions.c.reduction_id) & (first.c.separation_px == 1))
+        .outerjoin(inner, point(inner, floor))
+        .outerjoin(outer, point(outer, floor + 1))
+    )
+    return query.where(*_on_limits(filters, None, contrast)), filters, latest, *_BY_TIME, first.c.channel
+
+
+def _on_detections(filters: Filters) -> list[Any]:
+    return filters.on_sources(*detections.c["snr", "separation_mas", "contrast"])
+
+
+def _has_a_detection(filters: Filters) -> list[Any]:
+    wanted = _on_detections(filters)
+    return [sql.exists().where(detections.c.reduction_id == reductions.c.reduction_id, *wanted)] if wanted else []
+
+
+def _on_limits(filters: Filters, separation_mas: Any, contrast: Any) -> list[Any]:
+    """A least S/N asks for a detection."""
+    on_curve = replace(filters, min_snr=None).on_sources(None, separation_mas, contrast)
+    return on_curve + _has_a_detection(Filters(min_snr=filters.min_snr))
+
+
+def _with_magnitudes(found: Rows) -> Rows:
+    rows = [row | {"delta_mag": row["contrast"] and -2.5 * math.log10(row["contrast"])} for row in found.rows]
+    return Rows(found.columns | {"delta_mag": float}, rows)
+
+
+def _run(config: Config, query: views.Query, filters: Filters, latest: int | None, *order: Any) -> Rows:
+    with reading(config) as connection:
+        query = query.where(*filters.on_sequences(connection, config.site)).limit(latest)
+        result = connection.execute(query.order_by(*(key.desc() if latest else key for key in order)))
+        names = list(result.keys())
+        rows = [dict(zip(names, row, strict=True)) for row in result]
+    return Rows(
+        {column.name: column.type.python_type for column in query.selected_columns}, rows[:: -1 if latest else 1]
+    )

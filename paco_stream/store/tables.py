@@ -43,6 +43,9 @@ sequences = Table(
     Column("channels", JSON, nullable=False),
     Column("filter", Text),
     *_numbers("exposure_s ra_deg dec_deg latitude_deg longitude_deg"),
+    # The target's unit vector, for cone searches in SQL that has no trigonometry.
+    *_numbers("sky_x sky_y"),
+    Column("sky_z", Double, index=True),
 )
 
 reductions = Table(
@@ -65,6 +68,7 @@ reductions = Table(
     *_numbers("mjd pixel_scale_mas center_error_mas pixel_scale_error_mas true_north_error_deg"),
     Column("reason", Text),
     Column("products", Text),
+    Column("n_detections", Integer, nullable=False, server_default="0"),
     Index(
         "ix_one_current_reduction",
         "sequence_id",
@@ -107,6 +111,18 @@ contrast_curves = Table(
     *_numbers("separation_mas achievable best worst oracle"),
 )
 
+marks = Table(
+    "marks",
+    metadata,
+    Column("mark_id", Integer, primary_key=True),
+    Column("sequence_id", ForeignKey(sequences.c.sequence_id), nullable=False, index=True),
+    Column("mark", Text, nullable=False),
+    Column("note", Text),
+    Column("marked_at", DateTime, nullable=False),
+    *_numbers("separation_px position_angle_deg", nullable=False),
+    *_numbers("separation_mas"),
+)
+
 detections = Table(
     "detections",
     metadata,
@@ -117,6 +133,10 @@ detections = Table(
     *_numbers("separation_mas separation_err_mas position_angle_err_deg separation_angle_correlation"),
     *_numbers("x_err y_err x_y_correlation"),
     Column("channel", Text, nullable=False, server_default="main"),
+    # That channel's, repeated here so that one index serves every filter.
+    Column("contrast", Double),
+    Column("mark_id", Integer),
+    Index("ix_detections_filters", "reduction_id", "snr", "separation_mas", "contrast"),
 )
 
 fluxes = Table(

@@ -17,6 +17,8 @@ from paco_stream.records import (
 )
 from paco_stream.store import tables
 from paco_stream.store.database import explained
+from paco_stream.store.filters import unit_vector
+from paco_stream.store.marks import inherited_marks
 
 
 def store_reports(engine: sql.Engine, reports: Iterable[Report]) -> None:
@@ -46,6 +48,7 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
             "is_current": True,
             "reduced_at": datetime.now(UTC),
             "n_rejected": sum(frame.integrations for frame in reduction.frames if not frame.accepted),
+            "n_detections": len(reduction.detections),
             "center_x": info.center[0],
             "center_y": info.center[1],
             "pixel_scale_mas": info.pixel_scale_mas,
@@ -60,8 +63,8 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
             columns = {name: values for name, values in each if isinstance(values, list)}
             points = (dict(zip(columns, point, strict=True)) for point in zip(*columns.values(), strict=True))
             _insert(connection, tables.contrast_curves, [point | key | {"channel": channel} for point in points])
-        for detection in reduction.detections:
-            number = _insert_one(connection, tables.detections, dict(detection) | key)
+        for detection, mark_id in zip(reduction.detections, inherited_marks(connection, reduction), strict=True):
+            number = _insert_one(connection, tables.detections, dict(detection, mark_id=mark_id) | key)
             _insert(connection, tables.fluxes, [dict(flux, detection_id=number) for flux in detection.fluxes])
         return int(key["reduction_id"])
 
@@ -104,4 +107,8 @@ def _put(connection: sql.Connection, table: sql.Table, values: dict[str, Any]) -
 
 
 def _put_sequence(connection: sql.Connection, info: SequenceInfo) -> None:
-    _put(connection, tables.sequences, dict(info, target_key=target_key(info.target)))
+    _put(
+        connection,
+        tables.sequences,
+        dict(info, target_key=target_key(info.target)) | unit_vector(info.ra_deg, info.dec_deg),
+    )

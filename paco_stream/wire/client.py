@@ -82,6 +82,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def control_address(self) -> str | None:
+        """Known once the daemon has been heard."""
+        return self._control or None
+
     def close(self) -> None:
         self._socket.close()
 

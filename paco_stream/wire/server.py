@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 import uuid
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from paco_stream.config import Network, explain
 from paco_stream.errors import DaemonError
-from paco_stream.records import MapUpdate, Report, SequenceReport, Update
+from paco_stream.records import ImageUpdate, Report, Update
+from paco_stream.wire.history import History
 from paco_stream.wire.messages import (
     COMMANDS,
     SCHEMA_VERSION,
@@ -36,9 +37,7 @@ from paco_stream.wire.messages import (
 Reply = Callable[[dict[str, Any]], None]
 
 _STATUS_INTERVAL_S = 1.0
-_QUEUES = {"publish": 2000, "maps": 6, "control": 8}
-_HISTORIES = {"sequence": 50, "frame": 1000, "verdict": 1000, "map": 8, "contrast": 8}
-_ONE_FOR_EACH_CHANNEL = ("map", "contrast")
+_QUEUES = {"publish": 2000, "maps": 8, "control": 8}
 _LONGEST_COMMAND = 1 << 16
 _TOPIC_OF = {model: topic for topic, model in TOPICS.items()}
 
@@ -62,7 +61,7 @@ class Server:
         self.addresses = {name: bound.getsockopt_string(zmq.LAST_ENDPOINT) for name, bound in self._sockets.items()}
         self.counters: Counter[str] = Counter()
         self._run_id = uuid.uuid4().hex[:12]
-        self._histories: dict[str, deque[Message]] = {topic: deque(maxlen=_HISTORIES.get(topic, 1)) for topic in TOPICS}
+        self._history = History()
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
@@ -83,7 +82,7 @@ class Server:
 
     def publish(self, update: Update) -> None:
         """Records that have no topic are left out."""
-        report, arrays = (update.report, {"snr": update.snr}) if isinstance(update, MapUpdate) else (update, {})
+        report, arrays = (update.report, update.arrays) if isinstance(update, ImageUpdate) else (update, {})
         if type(report) in _TOPIC_OF:
             self._post(partial(self._send, report, arrays))
 
@@ -133,21 +132,8 @@ class Server:
             arrays=[ArrayInfo(name=name, dtype=array.dtype.name, shape=array.shape) for name, array in arrays.items()],
         )
         message = Message(topic, envelope.model_dump(mode="json") | report.model_dump(mode="json"), arrays)
-        if isinstance(report, SequenceReport) and report.state == "started":
-            self._forget_other_sequences(report.sequence_id)
-        history = self._histories[topic]
-        if topic in _ONE_FOR_EACH_CHANNEL:
-            history = self._histories[topic] = deque(
-                (old for old in history if old.data["channel"] != message.data["channel"]), history.maxlen
-            )
-        history.append(message)
+        self._history.add(message)
         self._sockets["maps" if arrays else "publish"].send_multipart(message.encode(), copy=False)
-
-    def _forget_other_sequences(self, sequence_id: str) -> None:
-        for topic in TOPICS.keys() - {"status", "sequence"}:
-            history = self._histories[topic]
-            kept = [message for message in history if message.data["sequence_id"] in (sequence_id, None)]
-            self._histories[topic] = deque(kept, history.maxlen)
 
     def _answer(self, route: list[bytes], request: bytes) -> None:
         def send(answer: dict[str, Any], *buffers: Any) -> None:
@@ -162,12 +148,8 @@ class Server:
         if not isinstance(command, SnapshotCommand):
             return self._on_command(command, lambda answer: self._post(partial(send, answer)))
         self._send(self._status(self), {})
-        messages = [
-            message
-            for topic, history in self._histories.items()
-            if topic in (command.topics or TOPICS)
-            for message in list(history)[0 if command.history or topic in _ONE_FOR_EACH_CHANNEL else -1 :]
-        ]
+        pick = self._history.all if command.history else self._history.latest
+        messages = [message for topic in TOPICS if topic in (command.topics or TOPICS) for message in pick(topic)]
         messages.sort(key=lambda message: datetime.fromisoformat(message.data["time"]))
         listed = [{"topic": message.topic, "data": message.data} for message in messages]
         return send({"messages": listed}, *(buffer for message in messages for buffer in message.buffers()))

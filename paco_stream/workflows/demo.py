@@ -1,10 +1,14 @@
 """A simulated observation through the real daemon."""
 
+import subprocess
+import sys
 import threading
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Self
 
 from paco_stream.config import Config, Goal, Network
 from paco_stream.daemon.daemon import Daemon
@@ -21,34 +25,55 @@ GOAL = Goal(separation_mas=350, delta_mag=12.3)
 _QUIET_S = 60
 
 
-def demo_config(config: Config, parent: Path) -> Config:
-    """A new folder and free ports, so that a demo never touches real results or a real daemon."""
-    parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(mkdtemp(prefix="run-", dir=parent.absolute()))
-    free = "tcp://127.0.0.1:*"
-    network = Network(publish=free, maps=free, control=free)
-    goal = GOAL if config.goal == Goal() else config.goal
-    return Config(data_dir=folder / "data", network=network, goal=goal, detection=config.detection)
+class Demo:
+    """A daemon and its dashboard, in a new folder and on free ports, so that they never touch real ones."""
 
+    def __init__(self, config: Config, parent: Path) -> None:
+        parent.mkdir(parents=True, exist_ok=True)
+        folder, free = Path(mkdtemp(prefix="run-", dir=parent.absolute())), "tcp://127.0.0.1:*"
+        self.config = Config(
+            data_dir=folder / "data",
+            network=Network(publish=free, maps=free, control=free),
+            goal=GOAL if config.goal == Goal() else config.goal,
+            detection=config.detection,
+        )
+        self._raw = folder / "raw"
+        self._raw.mkdir()
 
-def run_demo(config: Config, interval_s: float) -> Iterator[Message]:
-    """Yields the daemon's messages, and stops observing when the verdict says so."""
-    night = night_of(datetime.now(UTC), None)
-    observation = Observation(night=night, n_frames=120, exposure_s=45, start_minutes=-30, companions=(PLANET,))
-    raw = config.data_dir.with_name("raw")
-    raw.mkdir()
-    daemon = Daemon(raw, config)
-    thread = threading.Thread(target=daemon.run, name="daemon")
-    thread.start()
-    try:
-        with Client(daemon.addresses["publish"], timeout_s=_QUIET_S) as client:
-            for count, _ in enumerate(deliver(observation.files(), raw, interval_s)):
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._daemon = Daemon(self._raw, self.config)
+            (thread := threading.Thread(target=self._daemon.run, name="daemon")).start()
+            stack.callback(thread.join)
+            stack.callback(self._daemon.stop)
+            options = [
+                "--port",
+                "0",
+                "--daemon",
+                self._daemon.addresses["publish"],
+                "--data-dir",
+                str(self.config.data_dir),
+            ]
+            command = [sys.executable, "-m", "paco_stream", "dashboard", *options]
+            dashboard = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+            stack.callback(dashboard.terminate)
+            if not (greeting := dashboard.stdout and dashboard.stdout.readline()):
+                raise DaemonError("the demo's dashboard did not start")
+            self.address, self._running = greeting.split()[-1], stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def observe(self, interval_s: float) -> Iterator[Message]:
+        """Yields the daemon's messages, and stops observing when the verdict says so."""
+        night = night_of(datetime.now(UTC), None)
+        observation = Observation(night=night, n_frames=120, exposure_s=45, start_minutes=-30, companions=(PLANET,))
+        with Client(self._daemon.addresses["publish"], timeout_s=_QUIET_S) as client:
+            for count, _ in enumerate(deliver(observation.files(), self._raw, interval_s)):
                 if count and (yield from _until_verdict(client)) in STOP_STATES:
                     break
-            request(daemon.addresses["control"], {"command": "finish", "wait": True}, timeout_s=None)
-    finally:
-        daemon.stop()
-        thread.join()
+        request(self._daemon.addresses["control"], {"command": "finish", "wait": True}, timeout_s=None)
 
 
 def _until_verdict(client: Client) -> Generator[Message, None, str]:

@@ -1,6 +1,10 @@
-"""Takes finished data through the final pass and into the database."""
+"""Takes finished data through the final pass and into the database, one task for each sequence."""
 
-from collections.abc import Iterator
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
 from functools import partial
 from pathlib import Path
@@ -8,56 +12,118 @@ from pathlib import Path
 from rich.progress import Progress
 
 from paco_stream.config import Config
-from paco_stream.errors import InputError
+from paco_stream.errors import PacoStreamError
 from paco_stream.ingest.instruments.generic import Supplied
-from paco_stream.observing.final import final_pass
+from paco_stream.observing.final import FinalResult, final_pass
 from paco_stream.observing.settings import Settings
-from paco_stream.observing.spool import Spool
-from paco_stream.records import Reduction, SequenceInfo
-from paco_stream.store import database
+from paco_stream.records import FileReport, Reduction, Report, SequenceInfo
+from paco_stream.store import database, queries
+from paco_stream.store.filters import Filters
 from paco_stream.store.products import write_products
-from paco_stream.store.queries import find_sequences
 from paco_stream.store.writer import store_reduction, store_reports
-from paco_stream.workflows.figures import draw_reduction
-from paco_stream.workflows.finished_data import sorted_data
+from paco_stream.workflows.cluster import on_cluster
+from paco_stream.workflows.figures import draw_summary
+from paco_stream.workflows.finished_data import Job, plan_jobs
+
+_log = logging.getLogger(__name__)
 
 PICTURE = "summary.png"
 
 
-def reduce_path(path: Path, config: Config, supplied: Supplied, progress: Progress) -> Iterator[Reduction | InputError]:
-    """Yields each stored reduction, and each file or sequence that could not be used."""
+@dataclass(frozen=True)
+class Failure:
+    sequence: SequenceInfo
+    reason: str
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An interrupted run has reduced this sequence already."""
+
+    sequence: SequenceInfo
+
+
+def reduce_path(
+    path: Path, config: Config, supplied: Supplied, progress: Progress, scheduler: str | None = None
+) -> Iterator[Reduction | Failure | Skipped | FileReport]:
+    """Yields what becomes of each sequence once that is stored, and each file that is rejected."""
     settings = Settings.load(config)
-    with sorted_data(path, config, supplied) as data:
-        engine = database.open_for_writing(config)
-        try:
-            store_reports(engine, data.files)
-            yield from (InputError(file.reason) for file in data.files if file.state == "rejected")
-            for spool in data.spools:
-                if path.is_file():
-                    spool.info = _apart_from_longer(spool, config)
-                frames = len(spool.frames())
-                # The search takes about as long again as adding the frames.
-                task = progress.add_task(spool.info.sequence_id, total=2 * frames)
-                try:
-                    result = final_pass(spool, settings, partial(progress.advance, task))
-                except InputError as error:
-                    yield error
+    jobs, left = plan_jobs(path, config, supplied, partial(progress.track, description="headers"))
+    with database.writing(config) as engine:
+        store_reports(engine, left)
+        yield from (file for file in left if file.state == "rejected")
+        if path.is_file():
+            jobs = [replace(job, info=_apart_from_longer(job, config)) for job in jobs]
+        journal = config.data_dir / f"unfinished-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}.txt"
+        journal.parent.mkdir(parents=True, exist_ok=True)
+        done = set(journal.read_text().split()) if journal.exists() else set()
+        yield from (Skipped(job.info) for job in jobs if job.fingerprint in done)
+        jobs, all_went_well = [job for job in jobs if job.fingerprint not in done], True
+        task = progress.add_task("sequences", total=len(jobs))
+        work = partial(_reduce, settings=replace(settings, config=config.model_copy(update={"database_url": None})))
+        results = on_cluster(scheduler, work, jobs) if scheduler else _here(work, jobs, progress)
+        with contextlib.closing(results):
+            for job, outcome in results:
+                progress.advance(task)
+                reports, result = ([], outcome) if isinstance(outcome, str) else outcome
+                store_reports(engine, reports)
+                yield from (file for file in reports if isinstance(file, FileReport) and file.state == "rejected")
+                if isinstance(result, str):
+                    all_went_well = False
+                    yield Failure(job.info, result)
                     continue
                 reduction = write_products(config.data_dir, result.reduction, result.maps, result.snr)
                 store_reduction(engine, reduction)
-                draw_reduction(reduction, result.snr).savefig(config.data_dir / str(reduction.products) / PICTURE)
-                progress.update(task, completed=2 * frames)
+                with journal.open("a") as lines:
+                    print(job.fingerprint, file=lines)
+                _draw(config, reduction, result)
                 yield reduction
-        finally:
-            database.close(engine)
+        if all_went_well:
+            journal.unlink(missing_ok=True)
 
 
-def _apart_from_longer(spool: Spool, config: Config) -> SequenceInfo:
+Outcome = tuple[list[Report], FinalResult | str]
+
+
+def _reduce(job: Job, settings: Settings, on_frame: Callable[[int], None] = lambda frames: None) -> Outcome:
+    """The files' reports, and the result or why there is none."""
+    reports: list[Report] = []
+    try:
+        with job.spooled(reports.append) as spool:
+            return reports, final_pass(spool, settings, partial(on_frame, len(spool.frames())))
+    except (PacoStreamError, OSError) as error:
+        return reports, str(error)
+    except Exception as error:
+        _log.exception("the reduction of %s failed", job.info.sequence_id)
+        return reports, repr(error)
+
+
+def _here(
+    work: Callable[..., Outcome], jobs: list[Job], progress: Progress
+) -> Generator[tuple[Job, Outcome], None, None]:
+    """One at a time, since each uses all cores."""
+    for job in jobs:
+        task = progress.add_task(job.info.sequence_id, total=None)
+        # The search takes about as long again as adding the frames.
+        outcome = work(job, on_frame=lambda frames, task=task: progress.update(task, advance=1, total=2 * frames))
+        progress.remove_task(task)
+        yield job, outcome
+
+
+def _draw(config: Config, reduction: Reduction, result: FinalResult) -> None:
+    own = Filters(sequence_id=reduction.sequence.sequence_id)
+    (sequence,), curves, found = (
+        find(config, own).rows for find in (queries.find_sequences, queries.find_curves, queries.find_detections)
+    )
+    draw_summary(sequence, result.snr, curves, found).savefig(config.data_dir / str(reduction.products) / PICTURE)
+
+
+def _apart_from_longer(job: Job, config: Config) -> SequenceInfo:
     """One cube of a night must not supersede a reduction of other frames, so it then gets a sequence of its own."""
-    info, frames = spool.info, spool.frames()
-    first, last, slack = frames[0].mid_time, frames[-1].mid_time, timedelta(seconds=info.exposure_s or 1)
-    for row in find_sequences(config, night=info.night, target=info.target).rows:
-        if first and last and row["sequence_id"] == info.sequence_id and row["start_time"]:
+    info, cube = job.info, next(arrival.info for arrival, _ in job.arrivals if arrival.info.kind == "science")
+    first, last, slack = cube.mid_time(0), cube.mid_time(cube.count - 1), timedelta(seconds=info.exposure_s or 1)
+    for row in queries.find_sequences(config, Filters(sequence_id=info.sequence_id)).rows:
+        if first and last and row["start_time"]:
             start, end = (row[name].replace(tzinfo=UTC) for name in ("start_time", "end_time"))
             if start < first - slack or end > last + slack:
                 return info.model_copy(update={"sequence_id": f"{info.sequence_id}_{first:%H%M%S}"})

@@ -11,6 +11,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable, ExecutableDDLElement
 
 from paco_stream.config import Config
 from paco_stream.store.tables import metadata
+from paco_stream.store.views import view_definitions
 from paco_stream.wire.messages import COMMANDS, TOPICS, Envelope
 
 
@@ -35,7 +36,7 @@ def _sql() -> str:
         for element in elements:
             lines = str(element.compile(dialect=dialect)).strip().splitlines()
             statements.append("\n".join(line.rstrip() for line in lines) + ";")
-    return "\n\n".join(statements)
+    return "\n\n".join([*statements, *(f"{each};" for each in view_definitions(dialect))])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from paco_stream.observing.settings import Settings
 from paco_stream.paco import Paco
 from paco_stream.values import ContrastCurve, Doubles
 from paco_stream.workflows.figures import new_figure
-from paco_stream.workflows.finished_data import sorted_data
+from paco_stream.workflows.finished_data import plan_jobs
 
 FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0, 3.0)
 """The injected fluxes, as multiples of the reported limit."""
@@ -68,8 +68,9 @@ def validate_path(
 ) -> Iterator[tuple[str, Validation, Path]]:
     """Each sequence's target, its outcome, and the file with its plots."""
     settings = Settings.load(config)
-    with sorted_data(path, config, supplied) as data:
-        for spool in data.spools:
+    for job in plan_jobs(path, config, supplied)[0]:
+        config.data_dir.mkdir(parents=True, exist_ok=True)
+        with job.spooled(lambda report: None) as spool:
             info, accumulator = spool.info, accumulate(spool, settings)
             accumulator.close()
             if accumulator.model_psf:

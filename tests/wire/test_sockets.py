@@ -7,7 +7,7 @@ import zmq
 from paco_stream import Client
 from paco_stream.config import Network
 from paco_stream.errors import DaemonError
-from paco_stream.records import FrameReport, MapReport, MapUpdate
+from paco_stream.records import FrameReport, ImageUpdate, MapReport
 from paco_stream.wire.messages import Status
 from paco_stream.wire.server import Server
 
@@ -39,7 +39,9 @@ def a_map(count):
         "model_psf": False,
         "reason": None,
     }
-    return MapUpdate(MapReport(sequence_id="s", n_frames=count, **figures), np.full((512, 512), count, np.float32))
+    return ImageUpdate(
+        MapReport(sequence_id="s", n_frames=count, **figures), {"snr": np.full((512, 512), count, np.float32)}
+    )
 
 
 @pytest.fixture
