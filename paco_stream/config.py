@@ -1,13 +1,13 @@
 """The configuration: its keys, their defaults, and the reader of its TOML file."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -32,17 +32,28 @@ def _from_file_folder(path: Path, info: ValidationInfo) -> Path:
     return (Path(info.context or ".") / path.expanduser()).absolute()
 
 
-def _on_this_machine(address: str) -> str:
+def _checked_address(address: str) -> str:
     if address.startswith("ipc://"):
         return address
-    parts = urlsplit(address)
-    host, _, port = parts.netloc.rpartition(":")
-    if parts.scheme != "tcp" or not (port == "*" or (port.isdigit() and int(port) < 65536)):
+    if (
+        not (parts := re.fullmatch(r"tcp://(?P<host>[\w.-]+|\*):(?P<port>\*|\d{1,5})", address))
+        or int(parts["port"].replace("*", "0")) > 65535
+    ):
         raise ValueError(f"{address!r} is not of the form tcp://127.0.0.1:5555")
-    host = "127.0.0.1" if host == "localhost" else host
-    if not (host.startswith("127.") and ip_address(host).is_loopback):
-        raise ValueError(f"{address} is not on loopback, and the sockets have no access control: use an ssh tunnel")
-    return f"tcp://{host}:{port}"
+    return f"tcp://{ {'localhost': '127.0.0.1', '*': '0.0.0.0'}.get(parts['host'], parts['host']) }:{parts['port']}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1900 < time.year < 3000:
+        raise ValueError(f"the year {time.year} is not one to observe in")
+    return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
 
 
 def target_key(name: str) -> str:
@@ -51,9 +62,9 @@ def target_key(name: str) -> str:
 
 
 LocalPath = Annotated[Path, AfterValidator(_from_file_folder)]
-Address = Annotated[str, AfterValidator(_on_this_machine)]
+Address = Annotated[str, AfterValidator(_checked_address)]
 Error = Annotated[float, Field(ge=0)] | None
-UtcTime = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC))]
+UtcTime = Annotated[datetime, AfterValidator(_in_utc)]
 Calibration = Literal["psf", "center", "sky", "flat"]
 Kind = Literal["science", "psf", "center", "sky", "dark", "flat"]
 
@@ -204,6 +215,8 @@ class Sequence(Section):
     """Beyond the time that the next file is due."""
     keep_frames_days: float = Field(7, ge=1)
     """How long `data_dir` keeps its copy of a finished sequence's frames."""
+    memory_gb: float = Field(8, ge=0.001)
+    """For one sequence's frames and statistics. Beyond it, frames are co-added further."""
     exclude: tuple[str, ...] = ()
     """Files to leave out, by name or pattern. a.fits[3] is one plane of a cube, and a.fits[3-7] several."""
 
@@ -256,6 +269,23 @@ class Network(Section):
     publish: Address = "tcp://127.0.0.1:5555"
     maps: Address = "tcp://127.0.0.1:5556"
     control: Address = "tcp://127.0.0.1:5557"
+    keys_dir: LocalPath | None = None
+    """The daemon's key and those of its clients, from `paco-stream keys`. Any address but loopback needs it."""
+    client_key: LocalPath | None = None
+    """The key that this machine's commands show. By default, the one named local in `keys_dir`."""
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return {"publish": self.publish, "maps": self.maps, "control": self.control}
+
+    @property
+    def is_exposed(self) -> bool:
+        hosts = (at.removeprefix("tcp://").rpartition(":")[0] for at in self.addresses.values() if at.startswith("tcp"))
+        return not all(map(is_loopback, hosts))
+
+    @property
+    def own_key(self) -> Path | None:
+        return self.client_key or (self.keys_dir and self.keys_dir / "local.key_secret")
 
 
 class Dashboard(Section):
@@ -309,7 +339,10 @@ class Config(Section):
     def science_settings(self, read_with: dict[str, Any]) -> dict[str, Any]:
         """What a reduction depends on, for frames that were read with those settings."""
         settings = self.model_dump(mode="json", include={"instrument", "coronagraph", "detection"})
-        return settings | {"instrument": settings["instrument"] | read_with, "exclude": list(self.sequence.exclude)}
+        return settings | {
+            "instrument": settings["instrument"] | read_with,
+            "sequence": self.sequence.model_dump(mode="json", include={"exclude", "memory_gb"}),
+        }
 
 
 def load_config(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Config:

@@ -13,6 +13,10 @@ class IncompleteFileError(InputError):
     """A file ends early. It may still be being written."""
 
 
+class UnavailableError(InputError):
+    """A file cannot be taken in now, through no fault of its own. It is tried again."""
+
+
 class ForeignFileError(InputError):
     """A file is from another instrument or observing mode. It is passed over without a warning."""
 

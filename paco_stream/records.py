@@ -281,6 +281,8 @@ class Reduction(Record):
     true_north_error_deg: Number
     curves: dict[str, Curve]
     detections: list[Detection]
+    fingerprint: str | None = None
+    """Equal for two of the daemon's reductions that agree in all else."""
     products: str | None = None
     """The folder of its FITS files, under `data_dir`."""
 

@@ -26,6 +26,7 @@ CREATE TABLE sequences (
 	sky_x DOUBLE,
 	sky_y DOUBLE,
 	sky_z DOUBLE,
+	failure TEXT,
 	CONSTRAINT pk_sequences PRIMARY KEY (sequence_id)
 );
 
@@ -93,6 +94,7 @@ CREATE TABLE reductions (
 	true_north_error_deg DOUBLE,
 	reason TEXT,
 	products TEXT,
+	fingerprint TEXT,
 	n_detections INTEGER DEFAULT '0' NOT NULL,
 	CONSTRAINT pk_reductions PRIMARY KEY (reduction_id),
 	CONSTRAINT fk_reductions_sequence_id FOREIGN KEY(sequence_id) REFERENCES sequences (sequence_id)
@@ -183,7 +185,7 @@ SELECT sequences.target, sequences.night, sequences.instrument, sequences.filter
 FROM sequences JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1 JOIN detections ON reductions.reduction_id = detections.reduction_id JOIN fluxes ON fluxes.detection_id = detections.detection_id AND fluxes.channel = detections.channel LEFT OUTER JOIN marks ON marks.mark_id = detections.mark_id;
 
 CREATE VIEW current_sequences AS
-SELECT sequences.sequence_id, sequences.target, sequences.night, sequences.instrument, sequences.filter, sequences.exposure_s, sequences.ra_deg, sequences.dec_deg, sequences.latitude_deg, sequences.longitude_deg, reductions.reduction_id, reductions.reduced_at, reductions.version, reductions.n_frames, reductions.n_rejected, reductions.start_time, reductions.end_time, reductions.patch_radius, reductions.model_psf, reductions.corrected, reductions.rotation_deg, reductions.fwhm_px, reductions.center_x, reductions.center_y, reductions.threshold, reductions.probability, reductions.mjd, reductions.pixel_scale_mas, reductions.center_error_mas, reductions.pixel_scale_error_mas, reductions.true_north_error_deg, reductions.reason, reductions.products, reductions.n_detections
+SELECT sequences.sequence_id, sequences.target, sequences.night, sequences.instrument, sequences.filter, sequences.exposure_s, sequences.ra_deg, sequences.dec_deg, sequences.latitude_deg, sequences.longitude_deg, sequences.failure, reductions.reduction_id, reductions.reduced_at, reductions.version, reductions.n_frames, reductions.n_rejected, reductions.start_time, reductions.end_time, reductions.patch_radius, reductions.model_psf, reductions.corrected, reductions.rotation_deg, reductions.fwhm_px, reductions.center_x, reductions.center_y, reductions.threshold, reductions.probability, reductions.mjd, reductions.pixel_scale_mas, reductions.center_error_mas, reductions.pixel_scale_error_mas, reductions.true_north_error_deg, reductions.reason, reductions.products, reductions.n_detections
 FROM sequences LEFT OUTER JOIN reductions ON reductions.sequence_id = sequences.sequence_id AND reductions.is_current = 1;
 
 CREATE VIEW current_limits AS

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import jsonschema
@@ -36,6 +37,24 @@ def _refuse(constant):
     raise AssertionError(f"{constant} is not strict JSON")
 
 
+@cache
+def _validator(topic):
+    return jsonschema.Draft202012Validator(json.loads((ROOT / "schemas" / f"{topic}.json").read_bytes()))
+
+
+def final_rows(data_dir, skipped=("reduction_id", "detection_id", "reduced_at", "seen_at", "products")):
+    """The results in a database, without what depends on when and in which order they were written."""
+    with closing(sqlite3.connect(data_dir / "paco.sqlite")) as connection:
+        connection.row_factory = sqlite3.Row
+        return {
+            table: sorted(
+                repr({key: value for key, value in dict(row).items() if key not in skipped})
+                for row in connection.execute(f"SELECT * FROM {table}")
+            )
+            for table in ("current_sequences", "current_detections", "current_limits", "frames", "files")
+        }
+
+
 class RunningDaemon:
     def __init__(self, folder):
         self.folder, self.raw, self.config = folder, folder / "raw", folder / "paco.toml"
@@ -48,14 +67,33 @@ class RunningDaemon:
         self._subscriber.connect(self.publish)
         self._subscriber.connect(self.maps)
 
-    def start(self, settings=""):
+    def start(self, settings="", wait=True, **options):
         network = f'[network]\npublish = "{self.publish}"\nmaps = "{self.maps}"\ncontrol = "{self.control}"\n'
         self.config.write_text(f"{settings}\n{network}")
         earlier_runs = {data["run_id"] for _, data in self.received}
         with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen([COMMAND, "watch", self.raw, "--config", self.config], stderr=log)
+            self.process = subprocess.Popen(
+                [COMMAND, "watch", self.raw, "--config", self.config], stderr=log, **options
+            )
+        if not wait:
+            return self
         self.expect("status", lambda data: data["state"] != "starting" and data["run_id"] not in earlier_runs)
         return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def has_problem(self, text, present=True):
+        """Waits for that."""
+        self.skip("status")
+        return self.expect("status", lambda data: any(text in problem for problem in data["problems"]) == present)
+
+    def skip(self, topic):
+        """Past all of its messages that have been sent."""
+        while self._subscriber.poll(0):
+            self._receive()
+        self._unread[topic] = len(self.received)
 
     def stop(self):
         self.process.terminate()
@@ -93,9 +131,7 @@ class RunningDaemon:
         if self._subscriber.poll(200):
             topic, body, *buffers = self._subscriber.recv_multipart()
             data = json.loads(body, parse_constant=_refuse)
-            jsonschema.Draft202012Validator(
-                json.loads((ROOT / "schemas" / f"{topic.decode()}.json").read_bytes())
-            ).validate(data)
+            _validator(topic.decode()).validate(data)
             for info, buffer in zip(data["arrays"], buffers, strict=True):
                 data[info["name"]] = np.frombuffer(buffer, info["dtype"]).reshape(info["shape"])
             self.received.append((topic.decode(), data))

@@ -30,7 +30,7 @@ def test_paths_start_from_the_file_s_folder_and_options_win(tmp_path):
         ("[instrument]\npixel_scale_mas = 12,25", "line 2"),
         ("[goal]\ncontrast = 1e-4", "needs a separation_mas"),
         ("[coronagraph]\nseparation_mas = [1, 2]\ntransmission = [1]", "one transmission for each"),
-        ('[network]\ncontrol = "tcp://0.0.0.0:5557"', "not on loopback"),
+        ('[network]\ncontrol = "127.0.0.1:5557"', "not of the form"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, cause):

@@ -28,11 +28,14 @@ def status(
     from paco_stream.wire.client import snapshot
     from paco_stream.workflows import waiting
 
-    address = options.configure(config, control=control).network.control
+    network = options.configure(config, control=control).network
     if wait_until_done:
-        outcome = waiting.wait_until_done(address, target, timeout, lambda line: print(printable(line), flush=True))
+        outcome = waiting.wait_until_done(network, target, timeout, lambda line: print(printable(line), flush=True))
         raise Exit(waiting.EXIT_CODES[outcome])
-    latest = {message.topic: message.data for message in snapshot(address, topics=["status", "verdict"], history=False)}
+    latest = {
+        message.topic: message.data
+        for message in snapshot(network.control, network.own_key, topics=["status", "verdict"], history=False)
+    }
     now, verdict = latest["status"], latest.get("verdict")
     verdict = verdict if verdict and verdict["sequence_id"] == now["sequence_id"] else None
     if as_json:
@@ -89,7 +92,8 @@ def goal(
         "end_time": end_time and end_time.isoformat(),
     }
     command = {"command": "goal"} | {name: value for name, value in fields.items() if value is not None}
-    answer, _ = request(options.configure(config, control=control).network.control, command, _BUSY_DAEMON_S)
+    network = options.configure(config, control=control).network
+    answer, _ = request(network.control, command, _BUSY_DAEMON_S, network.own_key)
     print(f"goal: {json.dumps(answer['goal']) if answer['goal'] else 'the default, to go on while that pays'}")
 
 
@@ -101,9 +105,8 @@ def finish(
     """Take in every complete file in the folder, and end the sequence."""
     from paco_stream.wire.client import request
 
-    answer, _ = request(
-        options.configure(config, control=control).network.control, {"command": "finish", "wait": wait}, None
-    )
+    network = options.configure(config, control=control).network
+    answer, _ = request(network.control, {"command": "finish", "wait": wait}, None, network.own_key)
     print(
         f"{'finished' if wait else 'finishing'} {answer['sequence_id']}"
         if answer["sequence_id"]

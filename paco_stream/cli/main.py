@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paco_stream.cli import archive, control, observe, offline, query, synthetic, views
+from paco_stream.cli import admin, archive, control, observe, offline, query, synthetic, views
 from paco_stream.errors import PacoStreamError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,8 @@ for command in (
     control.goal,
     control.finish,
     offline.reduce,
+    admin.check,
+    admin.keys,
     archive.report,
     archive.history,
     archive.mark,

@@ -1,8 +1,6 @@
 """Commands that run the daemon."""
 
 import contextlib
-import logging
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -39,14 +37,9 @@ def watch(
         outer_radius_mas=outer_radius_mas,
         exclude=exclude,
     )
-    from paco_stream.daemon.daemon import Daemon
+    from paco_stream.daemon.service import run_as_service
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("paco_stream").setLevel(logging.INFO)
-    daemon = Daemon(folder, settings)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: daemon.stop())
-    daemon.run()
+    run_as_service(folder, settings)
 
 
 def demo(

@@ -20,7 +20,7 @@ DETECTION_COLUMNS = {
     "Δmag": "{delta_mag:.2f} ± {delta_mag_err:.2f}",
     "mark": "{mark}",
 }
-_OPTIONAL = ("id", "channel", "filter", "mark", "note")
+_OPTIONAL = ("id", "channel", "filter", "mark", "note", "failure")
 
 
 def print_table(columns: Mapping[str, str], rows: Rows, if_empty: str) -> None:

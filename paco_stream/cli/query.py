@@ -109,7 +109,11 @@ def sequences(search: Search) -> None:
     """Sequences and their current reductions. S/N, separation and contrast ask for such a detection."""
     from paco_stream.store.queries import find_sequences
 
-    readable = _SETUP_COLUMNS | _COUNT_COLUMNS | {"rotation (°)": "{rotation_deg:.1f}", "products": "{products}"}
+    readable = (
+        _SETUP_COLUMNS
+        | _COUNT_COLUMNS
+        | {"rotation (°)": "{rotation_deg:.1f}", "products": "{products}", "failure": "{failure}"}
+    )
     search.show(find_sequences(search.settings, search.filters, search.latest), readable, "sequences")
 
 

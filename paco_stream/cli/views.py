@@ -36,5 +36,5 @@ def monitor(config: options.ConfigFile = None, daemon: Publish = None) -> None:
     from paco_stream.workflows.monitor import monitor
 
     settings = options.configure(config, others={"network.publish": daemon})
-    with Board(settings.network.publish) as board, contextlib.suppress(KeyboardInterrupt):
+    with Board(settings.network) as board, contextlib.suppress(KeyboardInterrupt):
         monitor(board, Console())

@@ -4,61 +4,66 @@ import contextlib
 import fcntl
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Literal
 
 from paco_stream.calibration.warmup import compile_calibration
 from paco_stream.config import Config, Goal
+from paco_stream.daemon.intake import Intake
 from paco_stream.daemon.results import Results
-from paco_stream.errors import DaemonError, IncompleteFileError, InputError
-from paco_stream.ingest.folder import FolderWatcher, Stamp, folders_to_read, is_calibration_only
+from paco_stream.errors import DaemonError, InputError, printable
+from paco_stream.ingest.folder import FolderWatcher, folders_to_read
 from paco_stream.ingest.reader import Reader
-from paco_stream.observing.copying import Arrival
 from paco_stream.observing.goals import check_without_frames
 from paco_stream.observing.night import Night
 from paco_stream.observing.settings import Settings
-from paco_stream.observing.sorter import refusal
 from paco_stream.paco import compile_kernels
-from paco_stream.store import database
 from paco_stream.wire.messages import FinishCommand, GoalCommand, Status
 from paco_stream.wire.server import Reply, Server
 
 _log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
+_STUCK_S = 60
+_STORING_PATIENCE_S = 30
+_MOST_REQUESTS = 100
+
+
+def checked_folders(folder: Path, config: Config) -> list[Path]:
+    """Raises InputError for what can be refused before anything is opened."""
+    folders = folders_to_read(folder, config)
+    if folders[0].is_relative_to(config.data_dir.resolve()):
+        raise InputError(f"the watched folder lies in data_dir, {config.data_dir}: keep raw files apart from products")
+    for goal in (config.goal, *config.target_goals.values()):
+        check_without_frames(goal, config)
+    return folders
 
 
 class Daemon:
     """Takes its folders, database and sockets when it is made, and gives them back when `run` returns."""
 
-    def __init__(self, folder: Path, config: Config) -> None:
-        """Raises PacoStreamError if one of them cannot be had."""
-        self._config = config
-        folders = folders_to_read(folder, config)
-        self._folder, self._reader = folders[0], Reader(config)
-        if self._folder.is_relative_to(config.data_dir.resolve()):
-            raise InputError(
-                f"the watched folder lies in data_dir, {config.data_dir}: keep raw files apart from products"
-            )
-        for goal in (config.goal, *config.target_goals.values()):
-            check_without_frames(goal, config)
-        settings = Settings.load(config)
-        self._requests: SimpleQueue[tuple[GoalCommand | FinishCommand, Reply] | None] = SimpleQueue()
+    def __init__(self, folder: Path, config: Config, notify: Callable[[str], None] = lambda state: None) -> None:
+        """Raises PacoStreamError if one of them cannot be had. `notify` is told what systemd wants to know."""
+        folders, reader, settings = checked_folders(folder, config), Reader(config), Settings.load(config)
+        self._folder, self._notify = folders[0], notify
+        self._requests: SimpleQueue[tuple[GoalCommand | FinishCommand, Reply]] = SimpleQueue()
+        self._bell: SimpleQueue[None] = SimpleQueue()
         self._finishing: list[tuple[str | None, Reply]] = []
         self._ready = self._stopping = False
+        self._alive_at = self._untroubled_at = time.monotonic()
         self._faults: dict[str, str] = {}
         with contextlib.ExitStack() as stack:
             stack.enter_context(_sole_use_of(config.data_dir))
-            engine = database.open_for_writing(config)
-            stack.callback(database.close, engine)
-            self._server = Server(config.network, self._status, lambda *request: self._requests.put(request))
+            self._server = Server(config.network, self._status, self._queue)
             stack.callback(self._server.close)
-            self._results = stack.enter_context(contextlib.closing(Results(settings, engine, self._server.publish)))
-            self._night = Night(settings, self._reader, self._results.emit, self._results.reduce)
+            self._results = stack.enter_context(contextlib.closing(Results(settings, self._server.publish)))
+            self._night = Night(settings, reader, self._results.emit, self._results.reduce, pulse=self._beat)
             self._watcher = FolderWatcher(folders, config.data_dir.resolve(), config.watch, self._wake)
             stack.callback(self._watcher.stop)
+            self._watcher.start()
+            self._intake = Intake(self._watcher, reader, self._night, config, self._goes_on)
             self._resources = stack.pop_all()
         self.addresses = self._server.addresses
 
@@ -70,25 +75,41 @@ class Daemon:
     def run(self) -> None:
         with self._resources:
             self._server.start()
-            self._watcher.start()
             compile_kernels()
             compile_calibration()
-            for path, stamp in self._night.known_files().items():
-                self._watcher.mark_done(path, stamp)
+            # Resuming a long sequence is the watchdog's to judge, not the start's time limit.
+            self._notify("READY=1")
             with self._surviving("resuming"):
-                self._night.resume()
+                self._intake.begin()
             self._ready = True
             _log.info("watching %s, publishing on %s", self._folder, self.addresses["publish"])
-            while not self._stopping:
-                self._take(self._watcher.ready())
+            while self._goes_on():
+                with self._surviving("taking in files"):
+                    self._intake.step()
                 with self._surviving("the refresh"):
                     self._night.refresh()
                 self._results.save()
                 self._answer_finished()
                 self._serve_requests()
 
+    def _beat(self) -> None:
+        """Comes only from the pipeline's own thread, so that it ends if that is stuck."""
+        self._alive_at = time.monotonic()
+        self._notify("WATCHDOG=1")
+
+    def _goes_on(self) -> bool:
+        self._beat()
+        return not self._stopping
+
     def _wake(self) -> None:
-        self._requests.put(None)
+        if self._bell.empty():
+            self._bell.put(None)
+
+    def _queue(self, command: GoalCommand | FinishCommand, reply: Reply) -> None:
+        if self._requests.qsize() + len(self._finishing) >= _MOST_REQUESTS:
+            return reply({"error": f"the daemon is busy, and has {_MOST_REQUESTS} commands waiting"})
+        self._requests.put((command, reply))
+        self._wake()
 
     @contextlib.contextmanager
     def _surviving(self, job: str) -> Iterator[None]:
@@ -96,47 +117,20 @@ class Daemon:
         try:
             yield
         except Exception as error:
-            if self._faults.get(job) != (fault := f"{job} failed: {error!r}"):
-                _log.exception("%s failed", job)
+            if self._faults.get(job) != (
+                fault := f"{job} failed: {error if isinstance(error, InputError) else repr(error)}"
+            ):
+                _log.error("%s", fault, exc_info=not isinstance(error, InputError))
             self._faults[job] = fault
         else:
             self._faults.pop(job, None)
 
-    def _take(self, paths: list[Path]) -> None:
-        arrivals = []
-        for path in paths:
-            if self._stopping or (stamp := Stamp.of(path)) is None:
-                continue
-            try:
-                arrivals.append(Arrival(self._reader.describe(path), stamp, is_calibration_only(path, self._config)))
-            except Exception as error:
-                if isinstance(error, IncompleteFileError) and self._watcher.defer(path):
-                    continue
-                self._watcher.mark_done(path, stamp)
-                self._reject(path, error)
-        for arrival in sorted(arrivals, key=lambda arrival: arrival.info.order):
-            if self._stopping:
-                return
-            try:
-                self._night.take(arrival)
-            except Exception as error:
-                self._reject(arrival.info.path, error)
-            self._watcher.mark_done(arrival.info.path, arrival.stamp)
-
-    def _reject(self, path: Path, error: Exception) -> None:
-        if not isinstance(error, InputError):
-            _log.error("cannot take in %s", path, exc_info=error)
-            error = InputError(f"{path.name}: {error!r}")
-        for report in refusal(path, error):
-            self._results.emit(report)
-
     def _serve_requests(self) -> None:
         with contextlib.suppress(Empty):
-            request = self._requests.get(timeout=_TICK_S)
-            while not self._stopping:
-                if request:
-                    self._serve(*request)
-                request = self._requests.get_nowait()
+            self._bell.get(timeout=0.001 if self._intake.is_busy else _TICK_S)
+        for _ in range(self._requests.qsize()):
+            if self._goes_on():
+                self._serve(*self._requests.get())
 
     def _serve(self, command: GoalCommand | FinishCommand, reply: Reply) -> None:
         try:
@@ -156,36 +150,53 @@ class Daemon:
         reply({"goal": self._night.goal.model_dump(mode="json", exclude_defaults=True)})
 
     def _serve_finish(self, command: FinishCommand, reply: Reply) -> None:
-        self._take(self._watcher.ready(everything=True))
+        self._intake.step(everything=True)
+        if self._stopping:
+            return reply({"error": "the daemon is stopping, and the sequence stays open"})
         sequence_id = self._night.finish()
         self._results.save()
         if command.wait:
             self._finishing.append((sequence_id, reply))
+            self._untroubled_at = time.monotonic()
         else:
             reply({"sequence_id": sequence_id})
 
     def _answer_finished(self) -> None:
-        while self._finishing and self._results.is_settled:
+        trouble = self._results.storage_problem or next(iter(self._night.disk_problems), None)
+        self._untroubled_at = self._untroubled_at if trouble else time.monotonic()
+        is_settled = self._results.is_settled and not self._night.unended
+        while self._finishing and (is_settled or time.monotonic() > self._untroubled_at + _STORING_PATIENCE_S):
             sequence_id, reply = self._finishing.pop()
             failure = self._results.failures.get(sequence_id or "")
+            failure = (
+                failure if is_settled else f"the sequence has ended, and its results will be stored later: {trouble}"
+            )
             reply({"error": failure} if failure else {"sequence_id": sequence_id})
 
     def _status(self, server: Server) -> Status:
-        live, results, now = self._night.live, self._results, time.monotonic()
+        night, results, now = self._night, self._results, time.monotonic()
+        live, final_passes = night.live, results.final_passes + night.unended
         state: Literal["observing", "finishing", "waiting"] = (
-            "observing" if live else "finishing" if results.final_passes else "waiting"
+            "observing" if live else "finishing" if final_passes else "waiting"
         )
+        stuck = [f"the pipeline has been stuck for {now - self._alive_at:.0f} s"] * (now - self._alive_at > _STUCK_S)
         return Status(
             sequence_id=live.spool.info.sequence_id if live else None,
             state=state if self._ready else "starting",
-            folder=str(self._folder),
+            folder=printable(str(self._folder)),
             target=live.spool.info.target if live else None,
             n_frames=live.n_frames if live else 0,
-            backlog=self._watcher.backlog,
-            final_passes=results.final_passes,
+            backlog=self._intake.backlog,
+            final_passes=final_passes,
             last_frame_age_s=results.last_frame_time and now - results.last_frame_time,
             last_map_age_s=results.last_map_time and now - results.last_map_time,
-            problems=[*list(self._faults.values()), *results.problems, *(live.problems if live else ())],
+            problems=[
+                *stuck,
+                *self._watcher.problems,
+                *list(self._faults.values()),
+                *results.problems,
+                *night.problems,
+            ],
             last_finished=results.last_finished,
             addresses=server.addresses,
             ports={

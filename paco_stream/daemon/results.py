@@ -24,17 +24,18 @@ from paco_stream.records import (
     Update,
     Verdict,
 )
-from paco_stream.store.writer import store_reduction, store_reports, withdraw_reduction
+from paco_stream.store.database import DatabaseError, DatabaseUnavailableError
+from paco_stream.store.writer import store_failure, store_reduction, store_reports, withdraw_reduction
 
 _log = logging.getLogger(__name__)
 
-_REJECTION_SHOWN_S = 300
+_REJECTION_SHOWN_S, _FAILURES_SHOWN = 300, 3
 
 
 class Results:
-    def __init__(self, settings: Settings, engine: Engine, publish: Callable[[Update], None]) -> None:
+    def __init__(self, settings: Settings, publish: Callable[[Update], None]) -> None:
         self._publish = publish
-        self._recorder = Recorder(engine)
+        self._recorder = Recorder(settings.config)
         self._finals = FinalPasses(settings, self._on_final)
         self._unsaved: list[Report] = []
         self._storing: list[Reduction] = []
@@ -54,8 +55,15 @@ class Results:
         return not (self.final_passes or self._recorder.pending)
 
     @property
+    def storage_problem(self) -> str | None:
+        return self._recorder.problem or self._finals.problem
+
+    @property
     def problems(self) -> list[str]:
-        found = [*self.failures.values(), *filter(None, [self._recorder.problem])]
+        found = [
+            *filter(None, [self._recorder.problem, self._finals.problem]),
+            *list(self.failures.values())[-_FAILURES_SHOWN:],
+        ]
         if self._last_rejection and time.monotonic() - self._last_rejection[0] < _REJECTION_SHOWN_S:
             found.append(f"last rejected: {self._last_rejection[1]}")
         return found
@@ -70,6 +78,7 @@ class Results:
                 _log.warning("rejected %s", reason)
                 self._last_rejection = time.monotonic(), reason
             case SequenceReport():
+                self._last_state = None
                 _log.info("sequence %s of %s started", update.sequence_id, update.target)
             case Verdict() if update.state != self._last_state:
                 _log.info("%s", update.reason)
@@ -85,6 +94,10 @@ class Results:
             self._recorder.submit(partial(store_reports, reports=reports))
 
     def reduce(self, spool: Spool) -> None:
+        # A crash may have lost the rows of files that the spool has.
+        self._unsaved += [
+            file.report(spool.info.sequence_id) for file in spool.files.values() if file.arrays or file.ignored_because
+        ]
         self.save()
         self.failures.pop(spool.info.sequence_id, None)
         if spool.frames():
@@ -99,19 +112,30 @@ class Results:
 
     def _on_final(self, spool: Spool, result: Reduction | str) -> None:
         if isinstance(result, str):
-            self.failures[spool.info.sequence_id] = f"the final pass of {spool.info.sequence_id} failed: {result}"
-            _log.error("%s", self.failures[spool.info.sequence_id])
+            self._fail(spool, result)
         else:
             self._storing.append(result)
             self._recorder.submit(partial(self._store, spool=spool, reduction=result))
 
+    def _fail(self, spool: Spool, reason: str) -> None:
+        self.failures[spool.info.sequence_id] = f"the final pass of {spool.info.sequence_id} failed: {reason}"
+        _log.error("%s", self.failures[spool.info.sequence_id])
+        self._recorder.submit(partial(store_failure, info=spool.info, reason=reason))
+
     def _store(self, engine: Engine, spool: Spool, reduction: Reduction) -> None:
         info, found = reduction.sequence, reduction.detections
+        try:
+            reduction_id = store_reduction(engine, reduction)
+        except DatabaseUnavailableError:
+            raise
+        except DatabaseError as error:
+            self._fail(spool, str(error))
+            return self._storing.remove(reduction)
         self.last_finished = SequenceReport(
             **dict(info),
             state="finished",
             n_frames=reduction.n_frames,
-            reduction_id=store_reduction(engine, reduction),
+            reduction_id=reduction_id,
             n_detections=len(found),
         )
         self._storing.remove(reduction)

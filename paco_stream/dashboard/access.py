@@ -1,20 +1,14 @@
 """Who may use the dashboard: this machine's own browsers, or those with the token, and never another website."""
 
 import hmac
-from ipaddress import ip_address
 from typing import Any
 
 from tornado.web import Finish, RequestHandler
 
+from paco_stream.config import is_loopback
+
 # Bokeh styles its figures inline. Nothing else is allowed that does not come from this server.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
 
 
 class Guarded(RequestHandler):

@@ -80,7 +80,7 @@ def content(config: Config, sequence_id: str, channel: str | None, *, oracle: bo
             "curve-title": f"Contrast curve{f' in {measured}' if names[1:] else ''}",
             "curve-note": "" if any(curve["achievable"]) else "No limit",
             "map-note": "" if sky else "The map is not in this data_dir" if row["reduction_id"] else "Not reduced yet",
-            "sequence-note": row["reason"] or "",
+            "sequence-note": row["failure"] or row["reason"] or "",
         },
     }
 

@@ -32,15 +32,20 @@ BLUE, ORANGE, GREEN, PINK, RED, GREY, WHITE = (
 )
 SNR_RANGE = (-2, 7)
 
-_TEXT = {"major_label_text_color": WHITE, "major_label_text_font_size": "0.8rem"}
+_TEXT = {"major_label_text_color": WHITE, "major_label_text_font_size": "1em"}
 _THEME = Theme(
     json={
         "attrs": {
-            "Plot": {"background_fill_color": "#0d1117", "border_fill_color": "#161b22", "outline_line_color": "#30363d", "min_border_top": 8},
+            "Plot": {
+                "background_fill_color": "#0d1117",
+                "border_fill_color": "#161b22",
+                "outline_line_color": "#30363d",
+                "min_border_top": 8,
+            },
             "Grid": {"grid_line_color": "#262c34"},
             "Axis": _TEXT
             | {"axis_label_text_color": "#b1bac4", "axis_label_text_font_style": "normal"}
-            | {"axis_label_text_font_size": "0.8rem", "axis_label_standoff": 2, "minor_tick_line_color": None}
+            | {"axis_label_text_font_size": "1em", "axis_label_standoff": 2, "minor_tick_line_color": None}
             | {"axis_line_color": None, "major_tick_line_color": GREY},
             "ColorBar": _TEXT
             | {"background_fill_alpha": 0, "title_text_color": "#b1bac4", "title_text_font_style": "normal"},
@@ -121,7 +126,7 @@ def _map() -> Any:
     plot.scatter([0], [0], marker="star", color=WHITE, size=10)
     sources = _source("map_sources", "x y label dash")
     plot.scatter("x", "y", source=sources, size=28, fill_alpha=0, line_color=BLUE, line_width=2, line_dash="dash")
-    plot.text("x", "y", "label", source=sources, color=BLUE, x_offset=13, y_offset=-9, text_font_size="0.9rem")
+    plot.text("x", "y", "label", source=sources, color=BLUE, x_offset=13, y_offset=-9, text_font_size="1.15em")
     return plot
 
 

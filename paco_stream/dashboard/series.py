@@ -71,6 +71,8 @@ def curve_models(
     }
     before = [line(curve)["data"] for curve in earlier]
     places = [x for name in ("curve_now", "curve_forecast", "curve_goal") for x in models[name]["data"]["x"]]
+    if now and not models["curve_now"]["data"]["x"]:
+        places += scale.of(now["separation_px"][3:]).tolist()
     inner, outer = (min(places) / 1.1, max(places) * 1.1) if places else scale.of([4, 60]).tolist()
     heights = [*(each["data"]["y"] for each in models.values()), models["curve_forecast"]["data"]["low"]]
     return (

@@ -15,9 +15,9 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, StaticFileHandler
 
-from paco_stream.config import Config
+from paco_stream.config import Config, is_loopback
 from paco_stream.dashboard import live_view, past_view
-from paco_stream.dashboard.access import Guarded, is_loopback
+from paco_stream.dashboard.access import Guarded
 from paco_stream.dashboard.images import frame_png
 from paco_stream.dashboard.plots import embeddable
 from paco_stream.errors import DaemonError, InputError, PacoStreamError
@@ -130,14 +130,14 @@ class _Control(_Handler):
             # The page may be a moment behind, and must not end or steer a sequence that it has not shown.
             if fields.pop("sequence_id", None) != self.board.open_id:
                 raise InputError("the sequence has changed meanwhile: look again")
-            return request(address, fields | {"command": command}, _BUSY_DAEMON_S)[0]
+            return request(address, fields | {"command": command}, _BUSY_DAEMON_S, self.config.network.own_key)[0]
 
         await self.answer(send)
 
 
 def serve(config: Config, announce: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. `announce` is given the address once it answers."""
-    with Board(config.network.publish) as board:
+    with Board(config.network) as board:
         asyncio.run(_serve(config, board, announce))
 
 

@@ -14,10 +14,9 @@ from pydantic import Field
 from paco_stream.config import Calibration, Config, Kind
 from paco_stream.errors import InputError
 from paco_stream.ingest.header import Header
+from paco_stream.ingest.unpacking import check_shape
 from paco_stream.records import MAIN_CHANNEL, Record
 from paco_stream.values import Doubles, Point
-
-_LARGEST_SIDE = 4096
 
 
 class Channel(Record):
@@ -141,8 +140,7 @@ class RawFile:
         shape = self.image.shape
         if len(shape) < 2 or 0 in shape or sum(size > 1 for size in shape[:-2]) > 1:
             raise InputError(f"its data has shape {shape}, which is neither a frame nor a cube of frames")
-        if max(shape[-2:]) > _LARGEST_SIDE:
-            raise InputError(f"its frames have shape {shape[-2:]}, beyond the limit of {_LARGEST_SIDE} pixels a side")
+        check_shape(shape)
         return math.prod(shape[:-2])
 
     def planes(self, first: int, stop: int) -> Iterator[NDArray[Any]]:

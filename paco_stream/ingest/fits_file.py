@@ -1,26 +1,22 @@
 """Opens FITS files for reading, and turns what can go wrong into errors that name the file."""
 
-import gzip
-import io
+import errno
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import ncompress
 import numpy as np
 from astropy.io import fits
 
-from paco_stream.errors import IncompleteFileError, InputError
+from paco_stream.errors import IncompleteFileError, InputError, UnavailableError
+from paco_stream.ingest.unpacking import LARGEST_UNPACKED, MOST_PLANES, check_shape, whole_fits
 from paco_stream.values import Doubles
 
 _FITS_NAME = re.compile(r"[^.].*\.(fits?|fts)(\.gz|\.fz|\.z)?", re.IGNORECASE | re.DOTALL)
-_SIGNATURE = b"SIMPLE"
-# astropy's own reader of .Z files is 25 times slower.
-_UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {b"\x1f\x8b": gzip.decompress, b"\x1f\x9d": ncompress.decompress}
 
 
 def is_fits_name(name: str) -> bool:
@@ -35,35 +31,19 @@ def open_fits(path: Path) -> Iterator[Any]:
         with path.open("rb") as stream, warnings.catch_warnings():
             # Real headers break the standard in harmless ways.
             warnings.simplefilter("ignore")
-            unpack = _UNPACKERS.get(stream.read(2))
-            stream.seek(0)
-            with _whole_hdus(io.BytesIO(unpack(stream.read())) if unpack else stream) as hdus:
+            # NIRC2 writes junk after its data, which astropy takes for a header with no end.
+            with fits.open(whole_fits(stream), memmap=False, lazy_load_hdus=False, ignore_missing_end=True) as hdus:
                 yield hdus
     except InputError as error:
         raise type(error)(f"{path.name}: {error}") from None
     except EOFError:
         raise IncompleteFileError(f"{path.name}: it is truncated") from None
     except (OSError, ValueError, TypeError, KeyError, IndexError, zlib.error, fits.VerifyError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _whole_hdus(stream: IO[bytes]) -> Any:
-    if not _SIGNATURE.startswith(stream.read(len(_SIGNATURE))):
-        raise InputError("it is not a FITS file")
-    size = stream.seek(0, io.SEEK_END)
-    stream.seek(0)
-    try:
-        # NIRC2 writes junk after its data, which astropy takes for a header with no end.
-        hdus = fits.open(stream, memmap=False, lazy_load_hdus=False, ignore_missing_end=True)
-        last = [hdu for hdu in hdus if isinstance(hdu, fits.PrimaryHDU | fits.hdu.base.ExtensionHDU)][-1]
-        place = hdus.fileinfo(hdus.index(last))
-        # Some writers leave out the padding of the last block.
-        needed = place["datLoc"] + min(last.size, place["datSpan"])
-    except (OSError, EOFError, IndexError, KeyError, ValueError):
-        raise IncompleteFileError("it is truncated, or its header is corrupt") from None
-    if size < needed:
-        raise IncompleteFileError(f"it is truncated: it has {size} of {needed} bytes")
-    return hdus
+        # A folder that has gone, or a right that is missing, may come back.
+        kind = (
+            UnavailableError if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) else InputError
+        )
+        raise kind(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
 def image_of(hdus: Any, *, but: str = "") -> Any:
@@ -76,11 +56,13 @@ def image_of(hdus: Any, *, but: str = "") -> Any:
 
 def read_image(path: Path) -> Doubles:
     with open_fits(path) as hdus:
-        return np.asarray(image_of(hdus).data, float)
+        check_shape((image := image_of(hdus)).shape, LARGEST_UNPACKED // 8)
+        return np.asarray(image.data, float)
 
 
 def numbers_in(hdu: Any) -> Doubles:
     """The list of numbers in an image, or in a table's only column or the one named after the table."""
+    check_shape((1, *getattr(hdu, "shape", ()), 1, 1), MOST_PLANES)
     values = hdu.data
     if not hdu.is_image:
         values = values[hdu.name if len(hdu.columns) > 1 else hdu.columns[0].name]
@@ -98,4 +80,8 @@ def read_angles(path: Path) -> Doubles:
         lines = [line.partition("#")[0].strip() for line in path.read_text("utf-8-sig").splitlines()]
         return np.array([float(line) for line in lines if line])
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as one angle a line: {error}") from None
+        # A folder that has gone, or a right that is missing, may come back.
+        kind = (
+            UnavailableError if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) else InputError
+        )
+        raise kind(f"{path}: cannot be read as one angle a line: {error}") from None

@@ -37,6 +37,8 @@ class Reader:
         self._tries_generic = name in (None, generic.NAME) or has_angles
 
     def describe(self, path: Path) -> FileInfo:
+        if any("\ud800" <= character <= "\udfff" for character in str(path)):
+            raise InputError(f"{path.name}: its name is not UTF-8, and cannot be recorded: rename it")
         with self._open(path) as file:
             rule = next((rule for rule in self._config.instrument.rules if _applies(rule, file)), None)
             if rule and rule.kind == "ignore":

@@ -15,7 +15,7 @@ from paco_stream.observing.exclusion import excluded_by
 from paco_stream.observing.reducer import Plan, Reducer
 from paco_stream.observing.settings import Settings, coronagraph_of
 from paco_stream.observing.spool import Spool, SpooledFrame
-from paco_stream.observing.stack import Exposure, Stack, group_size
+from paco_stream.observing.stack import Exposure, Grouping, Stack, room_for_frames
 from paco_stream.paco import Paco
 from paco_stream.records import FrameReport, SequenceInfo
 from paco_stream.sky import Pointing
@@ -55,8 +55,7 @@ class Accumulator:
         self.paco = self.pacos[info.channels[0]]
         """The first channel's, which frames are judged by."""
         self.flux_scatter = dict.fromkeys(info.channels, 0.0)
-        self._turn_deg = most_turn_deg(min(info.shape) / 2, self.paco.fwhm)
-        self._stack = Stack(list(self.pacos.values()), self._group_size(frames), self._turn_deg)
+        self._stack = Stack(list(self.pacos.values()), self._grouping(frames))
         self._gauge = Gauge(info.shape, info.center, self.paco.fwhm)
         self._vetter, self._transparency = Vetter(hindsight.standard), Transparency(self._gauge.zones)
         self.reports: list[FrameReport] = []
@@ -75,6 +74,12 @@ class Accumulator:
         return not self.reducer.stars
 
     @property
+    def problems(self) -> list[str]:
+        grouping = self._stack.grouping
+        crowded = f"frames are co-added in groups of {grouping.size} to stay within sequence.memory_gb"
+        return self.reducer.problems + [crowded] * grouping.is_forced
+
+    @property
     def n_frames(self) -> int:
         """The integrations in the statistics."""
         return self._stack.integrations
@@ -82,13 +87,13 @@ class Accumulator:
     @property
     def frames_per_exposure(self) -> float:
         """The share of a spooled frame in one of PACO's."""
-        return self.paco.n_frames / max(len(self._accepted), 1) if self._stack.size > 1 else 1.0
+        return self.paco.n_frames / max(len(self._accepted), 1) if self._stack.grouping.size > 1 else 1.0
 
     def catch_up(self, on_frame: Callable[[], None] = lambda: None) -> Hindsight | None:
         """Takes in the spool's new frames. If it returns a hindsight, all must start again with that."""
         frames = self.spool.frames()
         if self._seen and (
-            self._plan_for(frames).key != self._plan.key or self._group_size(frames) != self._stack.size
+            self._plan_for(frames).key != self._plan.key or self._grouping(frames) != self._stack.grouping
         ):
             return Hindsight(self.hindsight.standard)
         new = [frame for frame in frames if (frame.path, frame.plane) not in self._seen]
@@ -117,13 +122,10 @@ class Accumulator:
         usable = {frame.array: frame for frame in frames if not self._fault_on_paper(frame)}
         return Plan(self.spool, self._settings, list(usable.values()) or frames[:1])
 
-    def _group_size(self, frames: list[SpooledFrame]) -> int:
-        """No larger than the field's rotation lets most groups be."""
-        size = group_size(len(frames))
-        step = np.median(np.abs(np.diff([frame.angle_deg for frame in frames]))) if size > 1 else 0
-        while size > 1 and size * step > self._turn_deg:
-            size //= 2
-        return size
+    def _grouping(self, frames: list[SpooledFrame]) -> Grouping:
+        room = room_for_frames(self.info.shape, list(self.pacos.values()), self._settings.config.sequence.memory_gb)
+        turn_deg = most_turn_deg(min(self.info.shape) / 2, self.paco.fwhm)
+        return Grouping.of([frame.angle_deg for frame in frames], turn_deg, room)
 
     def _fault_on_paper(self, frame: SpooledFrame) -> str | None:
         pattern = excluded_by(frame, self._settings.config.sequence.exclude)

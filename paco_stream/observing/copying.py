@@ -11,7 +11,7 @@ from paco_stream.ingest.exposures import FileInfo
 from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.spool import Spool, SpooledFile
-from paco_stream.records import FileReport, Report
+from paco_stream.records import Report
 
 
 @dataclass(frozen=True)
@@ -61,28 +61,24 @@ class Copier:
         info, is_science = arrival.info, arrival.info.kind == "science"
         if not spool.has_frames:
             raise InputError(f"{info.path.name}: its sequence's frames are no longer kept: run `reduce` on the night")
+        spool.disk.refuse_if_far_behind(info.path.name)
         rows = [] if ignored_because else self._save(spool, info)
         arrays, firsts, counts, times, angles, dropped = zip(*rows, strict=True) if rows else [()] * 6
-        fields = {"arrays": arrays} | ({"mid_times": times, "angles_deg": angles} if is_science else {})
+        fields = {"arrays": arrays, "ignored_because": ignored_because} | (
+            {"mid_times": times, "angles_deg": angles} if is_science else {}
+        )
         if len(arrays) != info.count:
             fields |= {"firsts": firsts, "counts": counts, "dropped": sum(dropped, ())}
         file, old = entry_for(arrival).model_copy(update=fields), spool.files.get(info.path)
-        is_latest = is_science and not any(
-            other.kind == "science" and (other.arrays == arrays or (other.start and other.time > file.time > 0))
-            for other in spool.files.values()
+        # A copy has the time of its original, so only a tie needs a closer look.
+        is_latest = is_science and (
+            file.time > spool.last_time
+            or (file.time == spool.last_time and all(other.arrays != arrays for other in spool.files.values()))
         )
         spool.record(file)
         if old and (old.kind, old.arrays) == (file.kind, file.arrays):
             return []
-        self._emit(
-            FileReport(
-                sequence_id=spool.info.sequence_id,
-                path=str(info.path),
-                kind=info.kind,
-                state="ignored" if ignored_because else "used",
-                reason=ignored_because,
-            )
-        )
+        self._emit(file.report(spool.info.sequence_id))
         return [Filed(spool, file, old is not None, is_latest and old is None)]
 
     def _save(self, spool: Spool, info: FileInfo) -> list[tuple[Any, ...]]:

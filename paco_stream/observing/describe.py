@@ -29,7 +29,7 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
         threshold=curve.threshold,
         probability=curve.probability,
         corrected=curve.corrected,
-        reason="; ".join(filter(None, [*accumulator.reducer.problems, map_reason])) or None,
+        reason="; ".join(filter(None, [*accumulator.problems, map_reason])) or None,
     )
 
 

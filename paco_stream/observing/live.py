@@ -38,11 +38,18 @@ _PREVIEW_PX = 300
 
 class LiveSequence:
     def __init__(
-        self, spool: Spool, settings: Settings, goal: Goal, emit: Callable[[Update], None], clock: Callable[[], float]
+        self,
+        spool: Spool,
+        settings: Settings,
+        goal: Goal,
+        emit: Callable[[Update], None],
+        clock: Callable[[], float],
+        pulse: Callable[[], None],
     ) -> None:
-        """Starts from all that the spool holds."""
+        """Starts from all that the spool holds. `pulse` is called for each frame, as a sign of life."""
         self.spool, self._settings, self._emit, self._clock = spool, settings, emit, clock
-        self._accumulator = accumulate(spool, settings)
+        self._pulse = pulse
+        self._accumulator = accumulate(spool, settings, pulse)
         self._candidates = CandidateTracker(self._accumulator.info)
         self._advisor = Advisor(self._accumulator, settings.config, goal)
         self._arrivals: deque[float] = deque([clock() - spool.age_s], maxlen=9)
@@ -58,7 +65,7 @@ class LiveSequence:
 
     @property
     def problems(self) -> list[str]:
-        found = [*self._accumulator.reducer.problems, *self._advisor.refusals]
+        found = [*self._accumulator.problems, *self._advisor.refusals]
         if self.spool.info.pixel_scale_mas is None:
             found.append("no pixel scale: set instrument.pixel_scale_mas to have separations in mas")
         return found
@@ -107,11 +114,11 @@ class LiveSequence:
         """Takes in what was filed since the last refresh, and announces its frames."""
         revised, announce = self._revised, self._unannounced
         self._revised, self._unannounced = False, set()
-        if hindsight := Hindsight() if revised else self._accumulator.catch_up():
+        if hindsight := Hindsight() if revised else self._accumulator.catch_up(self._pulse):
             self._accumulator.release()
             # Should the new start fail, the next file must try again.
             self._revised = True
-            self._accumulator = accumulate(self.spool, self._settings, hindsight=hindsight)
+            self._accumulator = accumulate(self.spool, self._settings, self._pulse, hindsight)
             self._revised = False
             self._advisor.follow(self._accumulator)
             if self._candidates.info != self._accumulator.info:

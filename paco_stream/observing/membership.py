@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from datetime import timedelta
 
 from paco_stream.config import Config, target_key
 from paco_stream.errors import InputError
@@ -14,7 +13,7 @@ from paco_stream.records import SequenceInfo
 from paco_stream.sky import night_of
 
 SETUP_TOLERANCE = 0.02
-_SAME_NIGHT = timedelta(hours=12)
+_SAME_NIGHT_S = 12 * 3600
 
 
 def nearly_equal(one: float | None, other: float | None) -> bool:
@@ -84,13 +83,14 @@ def calibrates(info: FileInfo, spool: Spool) -> bool:
     One that was not taken on a star, as darks and flats are not, may be of any date.
     """
     sequence, needs_the_star = spool.info, info.kind in ("psf", "center")
-    first = next((file.mid_times[0] for file in spool.files.values() if file.mid_times), None)
     is_alike = info.kind == "dark" or (
         (info.filter is None or sequence.filter in (None, info.filter))
         and (not info.camera.raw or nearly_equal(info.pixel_scale_mas, sequence.pixel_scale_mas))
     )
     is_timely = (
-        not (needs_the_star or info.target) or not (info.start and first) or abs(info.start - first) < _SAME_NIGHT
+        not (needs_the_star or info.target)
+        or not (info.start and sequence.night)
+        or abs(info.start.timestamp() - spool.first_time) < _SAME_NIGHT_S
     )
     if needs_the_star:
         fits = info.target is None or target_key(info.target) == target_key(sequence.target)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from paco_stream.config import Config
-from paco_stream.errors import ForeignFileError, InputError
+from paco_stream.errors import ForeignFileError, InputError, UnavailableError, printable
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.copying import Arrival, Copier, Filed, entry_for
 from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, same_setup
@@ -25,11 +25,12 @@ _SMALLEST_SIDE = 17
 
 def refusal(path: Path, error: InputError) -> list[Report]:
     """A file of another instrument or mode only goes into the ledger."""
+    name, reason = printable(str(path)), printable(str(error))
     if isinstance(error, ForeignFileError):
-        return [FileReport(sequence_id=None, path=str(path), kind=None, state="ignored", reason=str(error))]
+        return [FileReport(sequence_id=None, path=name, kind=None, state="ignored", reason=reason)]
     return [
-        FrameReport(sequence_id=None, file=str(path), accepted=False, reason=str(error)),
-        FileReport(sequence_id=None, path=str(path), kind=None, state="rejected", reason=str(error)),
+        FrameReport(sequence_id=None, file=name, accepted=False, reason=reason),
+        FileReport(sequence_id=None, path=name, kind=None, state="rejected", reason=reason),
     ]
 
 
@@ -45,6 +46,8 @@ class Sorter:
         self._calibrations: dict[Path, Arrival] = {}
         self._unreported: dict[Path, Arrival] = {}
         self._wanting: dict[str, Spool] = {}
+        self.to_retry: list[Path] = []
+        self._unavailable: dict[Path, str] = {}
         self._misfits: deque[Arrival] = deque()
 
     def file(self, arrival: Arrival) -> list[Filed]:
@@ -55,7 +58,7 @@ class Sorter:
                 raise ForeignFileError(f"{arrival.info.path.name}: it is science in the calibration folder")
             filed = self._science(arrival) if arrival.info.kind == "science" else self._calibration(arrival)
         except InputError as error:
-            self._refuse(arrival.info.path, error)
+            self.refuse(arrival.info.path, error)
             return []
         return self._withdraw_corrected(arrival) + filed
 
@@ -67,7 +70,7 @@ class Sorter:
             if spool in self.spools and spool.has_frames and spool.of_kind("science"):
                 filed += self._supply(spool)
         for path, arrival in self._unreported.items():
-            if path in self._calibrations and not any(path in spool.files for spool in self.spools):
+            if path in self._calibrations and not any(str(path) in spool.stamps for spool in self.spools):
                 reason = self._why_unused(arrival) or "no sequence has needed it yet"
                 self._emit(
                     FileReport(sequence_id=None, path=str(path), kind=arrival.info.kind, state="ignored", reason=reason)
@@ -89,12 +92,18 @@ class Sorter:
             try:
                 arrivals += [Arrival(self._reader.describe(file.path), file.stamp)] if file.kind else []
             except InputError as error:
-                self._refuse(file.path, error)
+                self.refuse(file.path, error)
         ordered = sorted(arrivals, key=lambda arrival: arrival.info.order)
         renewed = [each.spool for arrival in ordered for each in self.file(arrival) if each.file.kind == "science"]
         return renewed[-1] if renewed else None
 
-    def _refuse(self, path: Path, error: InputError) -> None:
+    def refuse(self, path: Path, error: InputError) -> None:
+        """A file that stays unavailable is reported once, however often it is tried."""
+        if isinstance(error, UnavailableError):
+            self.to_retry.append(path)
+            if self._unavailable.get(path) == str(error):
+                return
+            self._unavailable[path] = str(error)
         for report in refusal(path, error):
             self._emit(report)
 
@@ -102,7 +111,7 @@ class Sorter:
         """A file whose header now puts it elsewhere leaves its old place. One that only reuses a name does not."""
         info, left = arrival.info, []
         for spool in self.spools:
-            old = spool.files.get(info.path)
+            old = spool.files[info.path] if str(info.path) in spool.stamps else None
             if old and old.kind and old.stamp != arrival.stamp and old.start == info.start and spool.has_frames:
                 if old.kind == info.kind != "science" and calibrates(info, spool):
                     continue
@@ -176,7 +185,7 @@ class Sorter:
                     filed += self._copier.copy(spool, arrival, reason)
                 except InputError as error:
                     del self._calibrations[path]
-                    self._refuse(path, error)
+                    self.refuse(path, error)
         return filed
 
     def _why_unused(self, arrival: Arrival) -> str | None:

@@ -1,8 +1,11 @@
 """A sequence's own copy of its frames, so that neither a restart nor the final pass needs the raw files."""
 
-import copy
+import contextlib
 import hashlib
+import logging
+import math
 import shutil
+import sys
 import time
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,10 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from paco_stream.config import Kind
+from paco_stream.config import Goal, Kind
 from paco_stream.ingest.exposures import Camera, Details
 from paco_stream.ingest.folder import Stamp
-from paco_stream.records import Record, SequenceInfo
+from paco_stream.observing.disk import Disk
+from paco_stream.records import FileReport, Record, SequenceInfo
+
+_log = logging.getLogger(__name__)
 
 Stage = Literal["ended", "reduced"]
 
@@ -43,7 +49,14 @@ class SpooledFile(Record):
     shape: tuple[int, int] | None = None
     promoted: bool = False
     """It is science only as part of a sustained run."""
+    ignored_because: str | None = None
     details: Details = Details()
+
+    def report(self, sequence_id: str) -> FileReport:
+        state: Literal["used", "ignored"] = "used" if self.arrays else "ignored"
+        return FileReport(
+            sequence_id=sequence_id, path=str(self.path), kind=self.kind, state=state, reason=self.ignored_because
+        )
 
     @property
     def time(self) -> float:
@@ -87,62 +100,79 @@ class _Heading(Record):
 
 
 class Spool:
-    """A folder with `sequence.json`, `journal.jsonl`, and `arrays/`. It can be copied to another process."""
+    """A folder with `sequence.json`, `journal.jsonl`, and `arrays/`. A snapshot can be sent to another process."""
 
     def __init__(self, folder: Path, info: SequenceInfo, camera: Camera, read_with: dict[str, Any]) -> None:
         """The shape, centre and pixel scale of `info` are those of the files, and not yet those of the maps."""
         self.folder, self.info, self.camera, self.read_with = folder, info, camera, read_with
-        self.files: dict[Path, SpooledFile] = {}
+        self.disk = Disk()
+        self.stamps: dict[str, Stamp | None] = {}
+        """For each path, but None unless it is science. Unlike `files`, this is always in memory."""
+        self.first_time, self.last_time = math.inf, -math.inf
+        """Of the science files, in POSIX seconds."""
+        self._files: dict[Path, SpooledFile] | None = None
 
     @classmethod
     def create(cls, root: Path, info: SequenceInfo, camera: Camera, read_with: dict[str, Any]) -> "Spool":
         """Starts the sequence afresh."""
         spool = cls(root / info.sequence_id, info, camera, read_with)
         shutil.rmtree(spool.folder, ignore_errors=True)
-        (spool.folder / "arrays").mkdir(parents=True, exist_ok=True)
-        heading = _Heading(info=info, camera=camera, read_with=read_with)
-        _write_whole(spool.folder / "sequence.json", heading.model_dump_json())
+        spool._files, heading = {}, _Heading(info=info, camera=camera, read_with=read_with)
+        spool.disk.write(spool.folder / "sequence.json", heading.model_dump_json())
         return spool
 
     @classmethod
     def open_all(cls, root: Path) -> list["Spool"]:
-        """Oldest first."""
+        """Oldest first. One that is damaged is passed over, and its files count as new."""
         spools = []
         for journal in sorted(root.glob("*/journal.jsonl"), key=lambda path: path.stat().st_mtime):
-            heading = _Heading.model_validate_json((journal.parent / "sequence.json").read_bytes())
-            spool = cls(journal.parent, heading.info, heading.camera, heading.read_with)
-            for line in journal.read_bytes().split(b"\n"):
-                try:
-                    file = SpooledFile.model_validate_json(line)
-                except ValidationError:
-                    # Cut short by a crash. Its file is then unknown, and is read again.
-                    continue
-                spool.files[file.path] = file
-            spools.append(spool)
+            try:
+                heading = _Heading.model_validate_json((journal.parent / "sequence.json").read_bytes())
+            except (OSError, ValidationError):
+                _log.warning("the spool %s is damaged, and is made again from the raw files", journal.parent)
+                continue
+            spools.append(spool := cls(journal.parent, heading.info, heading.camera, heading.read_with))
+            for file in spool.files.values():
+                spool._index(file)
+            spool.unload()
         return spools
+
+    @property
+    def files(self) -> dict[Path, SpooledFile]:
+        if self._files is None:
+            self._files = {}
+            for line in (self.folder / "journal.jsonl").read_bytes().split(b"\n"):
+                # A line that a crash cut short leaves its file unknown, and that is read again.
+                with contextlib.suppress(ValidationError):
+                    file = SpooledFile.model_validate_json(line)
+                    self._files[file.path] = file
+        return self._files
+
+    def unload(self) -> None:
+        """Frees the journal's memory until it is next needed."""
+        if not self.disk.is_behind:
+            self._files = None
 
     def save(self, pixels: NDArray[Any], label: object) -> str:
         """Returns a name that depends on the pixels and the label alone, so that duplicates share it."""
         digest = hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False)
         digest.update(str(label).encode())
-        name = digest.hexdigest()[:24]
-        # A final pass may be reading an earlier copy.
-        partial = self.folder / "arrays" / "partial.npy"
-        np.save(partial, pixels)
-        partial.replace(partial.with_stem(name))
+        self.disk.write(self._path_of(name := digest.hexdigest()[:24]), pixels)
         return name
 
     def load(self, name: str) -> NDArray[Any]:
-        return np.asarray(np.load(self.folder / "arrays" / f"{name}.npy"))
+        waiting = self.disk.waiting(path := self._path_of(name))
+        return np.asarray(np.load(path)) if waiting is None else np.array(waiting)
 
     def record(self, file: SpooledFile) -> None:
-        with (self.folder / "journal.jsonl").open("a", encoding="utf-8") as journal:
-            journal.write(f"\n{file.model_dump_json(exclude_defaults=True)}")
         self.files[file.path] = file
+        self._index(file)
+        self.disk.append(self.folder / "journal.jsonl", f"\n{file.model_dump_json(exclude_defaults=True)}")
 
     def snapshot(self) -> "Spool":
-        twin = copy.copy(self)
-        twin.files = dict(self.files)
+        """Of a spool whose disk is not behind."""
+        twin = Spool(self.folder, self.info, self.camera, self.read_with)
+        twin._files, twin.stamps, twin.last_time = dict(self.files), dict(self.stamps), self.last_time
         return twin
 
     def of_kind(self, kind: Kind) -> list[SpooledFile]:
@@ -161,28 +191,43 @@ class Spool:
 
     def is_marked(self, stage: Stage) -> bool:
         """A mark lapses when the content changes."""
-        marker = self.folder / stage
-        return marker.exists() and marker.read_text() == self.fingerprint
+        return self._note(stage) == self.fingerprint
 
     def mark(self, stage: Stage) -> None:
-        _write_whole(self.folder / stage, self.fingerprint)
+        self.disk.write(self.folder / stage, self.fingerprint)
+
+    @property
+    def goal(self) -> Goal | None:
+        """One that was set while the sequence was observed."""
+        return Goal.model_validate_json(text) if (text := self._note("goal.json")) else None
+
+    @goal.setter
+    def goal(self, goal: Goal) -> None:
+        self.disk.write(self.folder / "goal.json", goal.model_dump_json())
 
     @property
     def age_s(self) -> float:
         """Since a file was last recorded."""
-        return max(time.time() - (self.folder / "journal.jsonl").stat().st_mtime, 0)
+        return 0 if self.disk.is_behind else max(time.time() - (self.folder / "journal.jsonl").stat().st_mtime, 0)
 
     @property
     def has_frames(self) -> bool:
-        return (self.folder / "arrays").is_dir()
+        return not self.stamps or self.disk.is_behind or (self.folder / "arrays").is_dir()
 
     def drop_frames_after(self, days: float) -> None:
         """The journal stays, so that its files are not taken for new ones."""
         if self.has_frames and self.age_s > 86400 * days and self.is_marked("reduced"):
-            shutil.rmtree(self.folder / "arrays")
+            # Renamed first, so that a crash cannot leave half of the frames.
+            shutil.rmtree((self.folder / "arrays").rename(self.folder / "dropped"))
 
+    def _index(self, file: SpooledFile) -> None:
+        self.stamps[sys.intern(str(file.path))] = file.stamp if file.kind == "science" else None
+        if file.kind == "science":
+            self.first_time, self.last_time = min(self.first_time, file.time), max(self.last_time, file.time)
 
-def _write_whole(path: Path, text: str) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    def _path_of(self, name: str) -> Path:
+        return self.folder / "arrays" / f"{name}.npy"
+
+    def _note(self, name: str) -> str | None:
+        path = self.folder / name
+        return str(self.disk.waiting(path) or (path.read_text("utf-8") if path.exists() else "")) or None

@@ -49,7 +49,7 @@ def files_of_night(source: Path, config: Config) -> list[File]:
         except InputError:
             return 0, path
 
-    paths = sorted(fits_files(source, config.data_dir), key=order)
+    paths = sorted(map(Path, fits_files(source, config.data_dir)), key=order)
     if not paths:
         raise InputError(f"{source} holds no FITS files")
     return [(str(path.relative_to(source)), path) for path in paths]

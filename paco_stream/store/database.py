@@ -8,20 +8,27 @@ from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy as sql
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from paco_stream.config import Config
 from paco_stream.errors import PacoStreamError
 from paco_stream.store.views import VIEWS, view_definitions
 
 REVISION = "0003"
-_BUSY_TIMEOUT_S = 10
 _MIGRATION_LOCK = int.from_bytes(b"paco")
 _WAL_MODE = b"\x02\x02"
 
 
 class DatabaseError(PacoStreamError):
-    """The database cannot be used now."""
+    """The database cannot be used."""
+
+
+class NoDatabaseError(DatabaseError):
+    """It has yet to be made, or migrated."""
+
+
+class DatabaseUnavailableError(DatabaseError):
+    """It is down, locked or full, or refuses this user. That may pass."""
 
 
 @contextlib.contextmanager
@@ -34,7 +41,9 @@ def explained() -> Iterator[None]:
             f"the database needs a driver ({error}): install paco-stream with its postgres extra"
         ) from None
     except SQLAlchemyError as error:
-        raise DatabaseError(f"the database cannot be used: {getattr(error, 'orig', None) or error}") from None
+        may_pass = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError | DataError)
+        kind = DatabaseUnavailableError if may_pass else DatabaseError
+        raise kind(f"the database cannot be used: {getattr(error, 'orig', None) or error}") from None
 
 
 def _url(config: Config) -> sql.URL:
@@ -67,14 +76,15 @@ def _revision(connection: sql.Connection) -> str | None:
     return found
 
 
-def open_for_writing(config: Config) -> sql.Engine:
+def open_for_writing(config: Config, patience_s: float = 30) -> sql.Engine:
+    """`patience_s` is how long a write waits for a locked SQLite file."""
     with explained():
         url = _url(config)
         if url.get_backend_name() != "sqlite":
             engine = sql.create_engine(url, pool_pre_ping=True, **_server_options(url))
         else:
             Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
-            engine = sql.create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_S, "isolation_level": None})
+            engine = sql.create_engine(url, connect_args={"timeout": patience_s, "isolation_level": None})
             sql.event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA foreign_keys = ON"))
             # The driver's own transactions leave schema changes out, and take the write lock too late to wait for it.
             sql.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
@@ -110,12 +120,13 @@ def _set_journal(engine: sql.Engine, mode: str) -> None:
     # This fails while another process has the database open, and then the present mode is right.
     with contextlib.suppress(engine.dialect.loaded_dbapi.Error), contextlib.closing(engine.raw_connection()) as driver:
         cursor = driver.cursor()
+        patience_ms = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
         cursor.execute("PRAGMA busy_timeout = 200")
         try:
             cursor.execute(f"PRAGMA journal_mode = {mode}")
             cursor.fetchall()
         finally:
-            cursor.execute(f"PRAGMA busy_timeout = {1000 * _BUSY_TIMEOUT_S}")
+            cursor.execute(f"PRAGMA busy_timeout = {patience_ms}")
 
 
 def _migrate(connection: sql.Connection) -> None:
@@ -155,7 +166,7 @@ def reading(config: Config) -> Iterator[sql.Connection]:
         connection = stack.enter_context(engine.connect())
         if (revision := _revision(connection)) != REVISION:
             if revision is None or engine.dialect.name != "sqlite":
-                raise DatabaseError("the database lacks this version's tables: `paco-stream migrate` makes them")
+                raise NoDatabaseError("the database lacks this version's tables: `paco-stream migrate` makes them")
             # A reader may have no right to migrate the file, so it migrates a copy. An empty name is a temporary file.
             copy = stack.enter_context(sql.create_engine("sqlite:///file:?uri=true", poolclass=sql.NullPool).connect())
             connection.connection.backup(copy.connection.driver_connection)
@@ -163,9 +174,17 @@ def reading(config: Config) -> Iterator[sql.Connection]:
         yield connection
 
 
+def may_write(connection: sql.Connection) -> bool:
+    """Whether this user could, judged without trying."""
+    if connection.dialect.name == "postgresql":
+        return bool(connection.scalar(sql.select(sql.func.has_table_privilege("reductions", "INSERT"))))
+    path = Path(connection.exec_driver_sql("PRAGMA database_list").all()[0].file)
+    return not path.name or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
 def _read_only(url: sql.URL) -> sql.URL:
     if not (path := Path(url.database or "")).is_file():
-        raise DatabaseError(f"there is no database at {path}: give the --config or --data-dir that made it")
+        raise NoDatabaseError(f"there is no database at {path}: give the --config or --data-dir that made it")
     options = {"mode": "ro", "uri": "true"}
     if not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists()):
         # Another program may have left it in WAL mode, whose side files this user could not make.

@@ -1,6 +1,7 @@
 """A reduction's FITS files."""
 
-import tempfile
+import secrets
+import shutil
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -19,14 +20,16 @@ _MAS_PER_DEG = 3.6e6
 
 def write_products(data_dir: Path, reduction: Reduction, maps: dict[str, FinalMaps], snr: Floats) -> Reduction:
     """Into a new folder, which the returned reduction names. Several channels get a folder each inside it."""
-    parent = data_dir / "products" / reduction.sequence.sequence_id
-    parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%dT%H%M%S}-", dir=parent))
-    folder.chmod(parent.stat().st_mode)
-    if len(maps) > 1:
-        _write(folder, _header(reduction, COMBINED), "snr", snr, "calibrated detection S/N")
-    for channel, each in maps.items():
-        _write_channel(folder / channel if len(maps) > 1 else folder, reduction, channel, each)
+    name = reduction.fingerprint or f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+    folder = data_dir / "products" / reduction.sequence.sequence_id / name
+    # It gets its name once it is whole. If it has that already, a crash came between writing and storing it.
+    if not folder.exists():
+        shutil.rmtree(unfinished := folder.with_name(f".{name}"), ignore_errors=True)
+        if len(maps) > 1:
+            _write(unfinished, _header(reduction, COMBINED), "snr", snr, "calibrated detection S/N")
+        for channel, each in maps.items():
+            _write_channel(unfinished / channel if len(maps) > 1 else unfinished, reduction, channel, each)
+        unfinished.rename(folder)
     return reduction.model_copy(update={"products": str(folder.relative_to(data_dir))})
 
 
@@ -43,7 +46,7 @@ def read_snr(data_dir: Path, products: str | None, channel: str | None = None) -
 def _write(folder: Path, header: fits.Header, name: str, image: Floats, content: str, *more: Any) -> None:
     primary = fits.PrimaryHDU(image, header)
     primary.header["CONTENT"] = content
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     fits.HDUList([primary, *more]).writeto(folder / f"{name}.fits")
 
 

@@ -46,6 +46,8 @@ sequences = Table(
     # The target's unit vector, for cone searches in SQL that has no trigonometry.
     *_numbers("sky_x sky_y"),
     Column("sky_z", Double, index=True),
+    # Why its latest final pass failed.
+    Column("failure", Text),
 )
 
 reductions = Table(
@@ -68,6 +70,8 @@ reductions = Table(
     *_numbers("mjd pixel_scale_mas center_error_mas pixel_scale_error_mas true_north_error_deg"),
     Column("reason", Text),
     Column("products", Text),
+    # Of the daemon's results, so that a restart does not store the same reduction twice.
+    Column("fingerprint", Text),
     Column("n_detections", Integer, nullable=False, server_default="0"),
     Index(
         "ix_one_current_reduction",

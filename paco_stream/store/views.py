@@ -35,7 +35,11 @@ def current_sequences() -> Query:
     """A sequence that has no reduction yet is listed with its results empty."""
     return sql.select(
         *(column for column in sequences.c if column.name not in ("target_key", "channels", "sky_x", "sky_y", "sky_z")),
-        *(column for column in reductions.c if column.name not in ("sequence_id", "is_current", "settings")),
+        *(
+            column
+            for column in reductions.c
+            if column.name not in ("sequence_id", "is_current", "settings", "fingerprint")
+        ),
     ).select_from(sequences.outerjoin(reductions, CURRENT))
 
 

@@ -38,7 +38,7 @@ def store_reports(engine: sql.Engine, reports: Iterable[Report]) -> None:
 
 
 def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
-    """Supersedes the sequence's earlier reductions, and returns the new one's id."""
+    """Supersedes the sequence's earlier reductions, unless it is the current one again. Returns its id."""
     info, curve = reduction.sequence, reduction.curve
     summary = (
         dict(reduction)
@@ -55,7 +55,16 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
         }
     )
     with explained(), engine.begin() as connection:
-        _put_sequence(connection, info)
+        _put_sequence(connection, info, failure=None)
+        current = sql.select(*tables.reductions.c["reduction_id", "fingerprint"]).filter_by(
+            sequence_id=info.sequence_id, is_current=True
+        )
+        if (
+            reduction.fingerprint
+            and (same := connection.execute(current).first())
+            and same.fingerprint == reduction.fingerprint
+        ):
+            return int(same.reduction_id)
         _supersede(connection, info.sequence_id)
         key = {"reduction_id": _insert_one(connection, tables.reductions, summary)}
         _insert(connection, tables.frames, [dict(frame) for frame in reduction.frames])
@@ -67,6 +76,12 @@ def store_reduction(engine: sql.Engine, reduction: Reduction) -> int:
             number = _insert_one(connection, tables.detections, dict(detection, mark_id=mark_id) | key)
             _insert(connection, tables.fluxes, [dict(flux, detection_id=number) for flux in detection.fluxes])
         return int(key["reduction_id"])
+
+
+def store_failure(engine: sql.Engine, info: SequenceInfo, reason: str) -> None:
+    """An earlier reduction stays the current one."""
+    with explained(), engine.begin() as connection:
+        _put_sequence(connection, info, failure=reason)
 
 
 def withdraw_reduction(engine: sql.Engine, sequence_id: str) -> None:
@@ -106,9 +121,9 @@ def _put(connection: sql.Connection, table: sql.Table, values: dict[str, Any]) -
         connection.execute(table.insert().values(row))
 
 
-def _put_sequence(connection: sql.Connection, info: SequenceInfo) -> None:
+def _put_sequence(connection: sql.Connection, info: SequenceInfo, **more: Any) -> None:
     _put(
         connection,
         tables.sequences,
-        dict(info, target_key=target_key(info.target)) | unit_vector(info.ra_deg, info.dec_deg),
+        dict(info, target_key=target_key(info.target), **more) | unit_vector(info.ra_deg, info.dec_deg),
     )

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import PurePath
 from typing import Any, Self
 
+from paco_stream.config import Network
 from paco_stream.wire.client import Client
 from paco_stream.wire.history import History
 from paco_stream.wire.messages import Message
@@ -38,8 +39,8 @@ class Headline:
 class Board:
     """Listens from a thread of its own while it is entered, and may be read from any other."""
 
-    def __init__(self, address: str) -> None:
-        self.address, self._client = address, Client(address)
+    def __init__(self, network: Network) -> None:
+        self.address, self._client = network.publish, Client(network.publish, key=network.own_key)
         self._history = History()
         self._heard: float | None = None
         self._finals: dict[str, Data] = {}

@@ -5,11 +5,13 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import zmq
 
-from paco_stream.errors import DaemonError
+from paco_stream.errors import DaemonError, InputError
+from paco_stream.wire.keys import connect
 from paco_stream.wire.messages import Message, to_json
 
 _ANSWER_S = 5.0
@@ -18,7 +20,7 @@ _IN_FLIGHT_S = 0.5
 
 
 def request(
-    address: str, command: dict[str, Any], timeout_s: float | None = _ANSWER_S
+    address: str, command: dict[str, Any], timeout_s: float | None = _ANSWER_S, key: Path | None = None
 ) -> tuple[dict[str, Any], list[bytes]]:
     """The reply of a control socket, and its buffers. Raises DaemonError if there is none, or if it is an error."""
     control: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
@@ -27,7 +29,7 @@ def request(
         control.linger, control.immediate, control.sndtimeo = 0, 1, 2000
         with control.get_monitor_socket(zmq.EVENT_DISCONNECTED) as hang_up:
             try:
-                control.connect(address)
+                connect(control, address, key)
                 control.send(to_json(command))
                 ready = zmq.select([control, hang_up], [], [], timeout_s)[0]
                 # The last reply of a daemon may come together with its hang-up.
@@ -37,15 +39,18 @@ def request(
             finally:
                 control.disable_monitor()
     if parts is None:
-        raise DaemonError(f"no daemon answers at {address}: start one with `paco-stream watch DIR`")
+        raise DaemonError(
+            f"no daemon answers at {address}: start one with `paco-stream watch DIR`. "
+            f"One that is running {'does not know this key, or uses none' if key else 'may need a key'}."
+        )
     answer = json.loads(parts[0])
     if not answer["ok"]:
         raise DaemonError(answer["error"])
     return answer, parts[1:]
 
 
-def snapshot(address: str, **options: Any) -> list[Message]:
-    answer, buffers = request(address, {"command": "snapshot", **options})
+def snapshot(address: str, key: Path | None = None, **options: Any) -> list[Message]:
+    answer, buffers = request(address, {"command": "snapshot", **options}, key=key)
     remaining = iter(buffers)
     return [Message.assemble(each["topic"], each["data"], remaining) for each in answer["messages"]]
 
@@ -54,17 +59,22 @@ class Client:
     """Yields a daemon's messages, each once and in order within its topic, starting with its snapshot.
 
     `address` is the daemon's publish socket. The client waits for a daemon to start, follows a restart, and fetches
-    what it misses. Iteration ends only after `timeout_s` without a message.
+    what it misses. Iteration ends only after `timeout_s` without a message. `key` is a file from `paco-stream keys`.
     """
 
-    def __init__(self, address: str = "tcp://127.0.0.1:5555", timeout_s: float | None = None) -> None:
-        self._address, self._timeout_s = address, timeout_s
+    def __init__(
+        self, address: str = "tcp://127.0.0.1:5555", timeout_s: float | None = None, *, key: str | Path | None = None
+    ) -> None:
+        self._address, self._timeout_s, self._key = address, timeout_s, Path(key) if key else None
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.RCVHWM, 16)
         self._socket.subscribe(b"")
         try:
-            self._socket.connect(address)
+            connect(self._socket, address, self._key)
+        except InputError:
+            self.close()
+            raise
         except zmq.ZMQError:
             self.close()
             raise DaemonError(f"{address!r} is not an address such as tcp://127.0.0.1:5555") from None
@@ -117,7 +127,7 @@ class Client:
             self._promised = (math.inf, {})
 
     def _join(self, status: dict[str, Any]) -> None:
-        host = self._address.rpartition(":")[0]
+        host = self._address.rpartition(":")[0].replace("0.0.0.0", "127.0.0.1")
         maps, self._control = (
             f"{host}:{status['ports'][name]}"
             if status["ports"][name] and host.startswith("tcp")
@@ -127,14 +137,16 @@ class Client:
         if maps != self._maps:
             if self._maps:
                 self._socket.disconnect(self._maps)
-            self._socket.connect(maps)
+            connect(self._socket, maps, self._key)
         self._run_id, self._maps, self._counters = status["run_id"], maps, {}
         self._catch_up()
 
     def _catch_up(self) -> None:
         self._promised = (math.inf, {})
         try:
-            messages = [message for message in snapshot(self._control) if message.data["run_id"] == self._run_id]
+            messages = [
+                message for message in snapshot(self._control, self._key) if message.data["run_id"] == self._run_id
+            ]
         except DaemonError:
             # The daemon has gone. Its next status, if there is one, brings the client back here.
             return

@@ -1,6 +1,7 @@
 """The daemon's sockets. They have a thread of their own, so that neither they nor the pipeline can delay the other."""
 
 import contextlib
+import logging
 import socket
 import threading
 import time
@@ -17,9 +18,10 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from paco_stream.config import Network, explain
-from paco_stream.errors import DaemonError
+from paco_stream.errors import DaemonError, InputError
 from paco_stream.records import ImageUpdate, Report, Update
 from paco_stream.wire.history import History
+from paco_stream.wire.keys import Gate
 from paco_stream.wire.messages import (
     COMMANDS,
     SCHEMA_VERSION,
@@ -34,12 +36,21 @@ from paco_stream.wire.messages import (
     to_json,
 )
 
+_log = logging.getLogger(__name__)
+
 Reply = Callable[[dict[str, Any]], None]
 
 _STATUS_INTERVAL_S = 1.0
 _QUEUES = {"publish": 2000, "maps": 8, "control": 8}
 _LONGEST_COMMAND = 1 << 16
 _TOPIC_OF = {model: topic for topic, model in TOPICS.items()}
+
+
+def _survive(job: Callable[[], None]) -> None:
+    try:
+        job()
+    except Exception:
+        _log.exception("a message could not be sent or answered")
 
 
 class Server:
@@ -54,10 +65,15 @@ class Server:
         status: Callable[["Server"], Status],
         on_command: Callable[[GoalCommand | FinishCommand, Reply], None],
     ) -> None:
-        """Raises DaemonError if an address is taken."""
+        """Raises DaemonError if an address is taken, and InputError if keys are missing."""
+        if network.is_exposed and network.keys_dir is None:
+            raise InputError("an address other than loopback needs network.keys_dir: make it with `paco-stream keys`")
         self._status, self._on_command = status, on_command
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._sockets = {name: self._bind(name, address) for name, address in network}
+        self._sockets: dict[str, zmq.Socket[bytes]] = {}
+        self._gate = Gate(self._context, network.keys_dir) if network.keys_dir else None
+        for name, address in network.addresses.items():
+            self._bind(name, address)
         self.addresses = {name: bound.getsockopt_string(zmq.LAST_ENDPOINT) for name, bound in self._sockets.items()}
         self.counters: Counter[str] = Counter()
         self._run_id = uuid.uuid4().hex[:12]
@@ -76,7 +92,7 @@ class Server:
         self._post(lambda: None)
         if self._thread.is_alive():
             self._thread.join()
-        self._context.destroy(linger=500)
+        self._close_sockets(linger_ms=300)
         self._bell.close()
         self._ear.close()
 
@@ -86,17 +102,26 @@ class Server:
         if type(report) in _TOPIC_OF:
             self._post(partial(self._send, report, arrays))
 
-    def _bind(self, name: str, address: str) -> "zmq.Socket[bytes]":
-        bound = self._context.socket(zmq.ROUTER if name == "control" else zmq.PUB)
+    def _close_sockets(self, linger_ms: int) -> None:
+        # In this order: with no one to ask, a socket would admit any key.
+        for bound in self._sockets.values():
+            bound.close(linger_ms)
+        if self._gate:
+            self._gate.close()
+        self._context.destroy(linger=0)
+
+    def _bind(self, name: str, address: str) -> None:
+        bound = self._sockets[name] = self._context.socket(zmq.ROUTER if name == "control" else zmq.PUB)
         bound.sndhwm, bound.maxmsgsize = _QUEUES[name], 16 * _LONGEST_COMMAND
+        if self._gate:
+            self._gate.guard(bound)
         try:
             bound.bind(address)
         except zmq.ZMQError as error:
-            self._context.destroy(linger=0)
+            self._close_sockets(linger_ms=0)
             raise DaemonError(
                 f"cannot bind network.{name} = {address}: {error.strerror}. Is another daemon running?"
             ) from None
-        return bound
 
     def _post(self, job: Callable[[], None]) -> None:
         self._jobs.put(job)
@@ -110,16 +135,18 @@ class Server:
         poller.register(self._ear.fileno(), zmq.POLLIN)
         while self._running or not self._jobs.empty():
             if time.monotonic() >= due:
-                self._send(self._status(self), {})
+                _survive(lambda: self._send(self._status(self), {}))
                 due = time.monotonic() + _STATUS_INTERVAL_S
-            ready = dict(poller.poll(max(1, round(1000 * (due - time.monotonic())))))
+            ready = dict(poller.poll(max(1, round(1000 * (due - time.monotonic()))) * self._jobs.empty()))
             if self._ear.fileno() in ready:
                 self._ear.recv(4096)
-            while not self._jobs.empty():
-                self._jobs.get()()
+            # Never so many that the status is late.
+            while not self._jobs.empty() and time.monotonic() < due:
+                _survive(self._jobs.get())
             if control in ready:
-                *route, request = control.recv_multipart()
-                self._answer(route, request)
+                *route, request = control.recv_multipart(copy=False)
+                may_control = self._gate is None or self._gate.may_control(request)
+                _survive(partial(self._answer, [part.bytes for part in route], request.bytes, may_control))
 
     def _send(self, report: Report, arrays: dict[str, NDArray[Any]]) -> None:
         topic = _TOPIC_OF[type(report)]
@@ -135,7 +162,7 @@ class Server:
         self._history.add(message)
         self._sockets["maps" if arrays else "publish"].send_multipart(message.encode(), copy=False)
 
-    def _answer(self, route: list[bytes], request: bytes) -> None:
+    def _answer(self, route: list[bytes], request: bytes, may_control: bool) -> None:
         def send(answer: dict[str, Any], *buffers: Any) -> None:
             self._sockets["control"].send_multipart([*route, to_json({"ok": "error" not in answer} | answer), *buffers])
 
@@ -145,6 +172,9 @@ class Server:
             command = COMMANDS.validate_json(request)
         except ValidationError as error:
             return send({"error": explain(error)})
+        is_question = isinstance(command, GoalCommand) and command.model_fields_set == {"command"}
+        if not (may_control or is_question or isinstance(command, SnapshotCommand)):
+            return send({"error": "this key may watch, but not control"})
         if not isinstance(command, SnapshotCommand):
             return self._on_command(command, lambda answer: self._post(partial(send, answer)))
         self._send(self._status(self), {})

@@ -57,6 +57,8 @@ class Job:
                     reason = str(error)
                     for report in refusal(arrival.info.path, error):
                         emit(report)
+            if spool.disk.problem:
+                raise InputError(f"there is no room for its frames in {root}")
             if not spool.of_kind("science"):
                 raise InputError(f"no file of {self.info.target} can be read ({reason})")
             yield spool
@@ -75,7 +77,9 @@ def plan_jobs(
     # Jobs may travel to other machines, and have no use for the database's password.
     config = config.model_copy(update={"database_url": None})
     reader, folders = Reader(config), folders_to_read(path if path.is_dir() else path.parent, config)
-    paths = [file for folder in folders[not path.is_dir() :] for file in fits_files(folder, config.data_dir.resolve())]
+    paths = [
+        Path(file) for folder in folders[not path.is_dir() :] for file in fits_files(folder, config.data_dir.resolve())
+    ]
     readers = dict.fromkeys(paths, reader) | ({} if path.is_dir() else {path.resolve(): Reader(config, supplied)})
     if not path.is_dir():
         # One cube is a whole sequence, which is co-added only if it is long.

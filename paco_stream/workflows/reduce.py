@@ -20,7 +20,7 @@ from paco_stream.records import FileReport, Reduction, Report, SequenceInfo
 from paco_stream.store import database, queries
 from paco_stream.store.filters import Filters
 from paco_stream.store.products import write_products
-from paco_stream.store.writer import store_reduction, store_reports
+from paco_stream.store.writer import store_failure, store_reduction, store_reports
 from paco_stream.workflows.cluster import on_cluster
 from paco_stream.workflows.figures import draw_summary
 from paco_stream.workflows.finished_data import Job, plan_jobs
@@ -70,6 +70,7 @@ def reduce_path(
                 yield from (file for file in reports if isinstance(file, FileReport) and file.state == "rejected")
                 if isinstance(result, str):
                     all_went_well = False
+                    store_failure(engine, job.info, result)
                     yield Failure(job.info, result)
                     continue
                 reduction = write_products(config.data_dir, result.reduction, result.maps, result.snr)

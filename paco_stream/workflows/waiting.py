@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from paco_stream.config import target_key
+from paco_stream.config import Network, target_key
 from paco_stream.errors import DaemonError
 from paco_stream.records import STOP_STATES
 from paco_stream.wire.client import snapshot
@@ -14,13 +14,16 @@ _POLL_S = 0.25
 _PATIENCE_S = 5
 
 
-def wait_until_done(control: str, target: str | None, timeout_s: float | None, show: Callable[[str], None]) -> str:
+def wait_until_done(network: Network, target: str | None, timeout_s: float | None, show: Callable[[str], None]) -> str:
     """Returns a key of EXIT_CODES. Only the verdicts of an open sequence count. Raises DaemonError without a daemon."""
     deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
     followed = shown = answered = None
     while True:
         try:
-            latest = {each.topic: each.data for each in snapshot(control, topics=["status", "verdict"], history=False)}
+            latest = {
+                each.topic: each.data
+                for each in snapshot(network.control, network.own_key, topics=["status", "verdict"], history=False)
+            }
         except DaemonError:
             if answered is None or time.monotonic() - answered > _PATIENCE_S:
                 raise

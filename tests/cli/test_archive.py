@@ -2,11 +2,10 @@
 
 import json
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -16,29 +15,10 @@ import pytest
 from paco_stream.simulate.observation import Companion, Observation
 from paco_stream.simulate.replay import deliver
 from tests import files
-from tests.daemons import COMMAND, PATIENCE_S, RunningDaemon, free_ports, run
+from tests.daemons import COMMAND, PATIENCE_S, RunningDaemon, final_rows, free_ports, run
 from tests.scenes import source_free
 
 TARGETS = ["<img src=x onerror=alert(1)>", "../../escape", "Empty"]
-ROWS = {
-    "current_sequences": ("reduction_id", "reduced_at", "products"),
-    "current_detections": ("reduction_id", "detection_id"),
-    "current_limits": ("reduction_id",),
-    "frames": (),
-    "files": ("seen_at",),
-}
-
-
-def rows(data_dir):
-    with closing(sqlite3.connect(data_dir / "paco.sqlite")) as connection:
-        connection.row_factory = sqlite3.Row
-        return {
-            table: sorted(
-                repr({key: value for key, value in dict(row).items() if key not in skipped})
-                for row in connection.execute(f"SELECT * FROM {table}")
-            )
-            for table, skipped in ROWS.items()
-        }
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +71,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_daemon_s_rows(observed, tm
             time.sleep(0.01)
         workers[0].kill()
         assert reducing.wait(PATIENCE_S) == 0
-    assert rows(tmp_path / "paco-data") == rows(observed.folder / "paco-data")
-    assert len(rows(tmp_path / "paco-data")["current_detections"]) == 2
+    assert final_rows(tmp_path / "paco-data") == final_rows(observed.folder / "paco-data")
+    assert len(final_rows(tmp_path / "paco-data")["current_detections"]) == 2
 
 
 def test_an_interrupted_run_resumes_and_a_failure_stops_no_other(observed, tmp_path):
@@ -120,7 +100,8 @@ def test_an_interrupted_run_resumes_and_a_failure_stops_no_other(observed, tmp_p
         run("reduce", archive, cwd=tmp_path)
     assert reductions() == [4, 5, 6]
     assert (
-        rows(tmp_path / "paco-data")["current_detections"] == rows(observed.folder / "paco-data")["current_detections"]
+        final_rows(tmp_path / "paco-data")["current_detections"]
+        == final_rows(observed.folder / "paco-data")["current_detections"]
     )
     assert {path.name for path in tmp_path.iterdir()} == {"archive", "paco-data"}
 

@@ -132,7 +132,7 @@ def test_nirc2_s_frames_are_told_apart_by_offsets_data_and_rules(describe):
         ).kind
 
     assert [kind(halo), kind(halo, RAOFF=0.003), kind(quiet), kind(np.minimum(star, 1000))] == ["science"] * 4
-    assert [kind(star), kind(fits.getdata(real(NIRC2), ignore_missing_end=True))] == ["psf"] * 2
+    assert [kind(star), kind(read_image(real(NIRC2)))] == ["psf"] * 2
     assert [kind(quiet, RAOFF=0.003), kind(quiet, SHRNAME="closed"), kind(quiet, FLIMAGIN="on")] == [
         "sky",
         "dark",

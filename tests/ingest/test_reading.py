@@ -79,17 +79,17 @@ def test_angles_from_text(tmp_path):
 
 
 def test_the_listing_alone_finds_files_once_they_settle(tmp_path):
-    now, path = [0.0], tmp_path / "a.fits"
+    now, path = [0.0], str(tmp_path / "a.fits")
     watcher = FolderWatcher([tmp_path], tmp_path / "data", Watch(), clock=lambda: now[0])
 
     def ready_after(seconds):
         now[0] += seconds
-        return watcher.ready()
+        return list(watcher.ready())
 
     for name in ("a.fits", ".b.fits", "notes.txt"):
         (tmp_path / name).write_bytes(b"half")
     assert ready_after(0) == []
-    path.write_bytes(b"all of it")
+    (tmp_path / "a.fits").write_bytes(b"all of it")
     assert ready_after(1.5) == []
     assert ready_after(1.5) == [path]
     assert watcher.defer(path) and ready_after(5) == []

@@ -167,6 +167,7 @@ def test_a_sequence_that_had_ended_is_reduced_after_a_restart_and_not_reopened(c
     before.night.finish()
     after = Telescope(config)
     after.night.resume()
+    after.wait(0)
     assert after.night.live is None and len(after.reduced) == 1
 
 

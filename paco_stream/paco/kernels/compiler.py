@@ -25,15 +25,15 @@ def _cache_folder() -> str | None:
     return str(folder) if os.access(folder, os.W_OK) else None
 
 
-_CACHE = _cache_folder()
+CACHE = _cache_folder()
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that releases the GIL, and cache it on disk where that is possible."""
     # numba reads this setting when it decorates; restoring it leaves the caller's own kernels alone.
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE
     try:
-        return cast(Function, numba.njit(cache=_CACHE is not None, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=CACHE is not None, **_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = previous
 

@@ -1,4 +1,4 @@
-"""People's marks, and what makes searches quick."""
+"""People's marks, failures, and what makes searches quick."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -36,6 +36,8 @@ def upgrade() -> None:
         "UPDATE reductions SET n_detections ="
         " (SELECT count(*) FROM detections WHERE reduction_id = reductions.reduction_id)"
     )
+    op.add_column("reductions", sa.Column("fingerprint", sa.Text()))
+    op.add_column("sequences", sa.Column("failure", sa.Text()))
     for name in ("sky_x", "sky_y", "sky_z"):
         op.add_column("sequences", sa.Column(name, sa.Double()))
     op.create_index(op.f("ix_sequences_sky_z"), "sequences", ["sky_z"])
