@@ -36,7 +36,7 @@ class Level:
         return cls(float(np.median(values[known])), 1.048 * float(np.median(np.abs(values[known] - beside[known]))))
 
 
-def pixel_noise(image: Floats) -> float:
+def pixel_noise(image: np.ndarray) -> float:
     """From third differences, which hardly see speckles."""
     return Level.of(np.diff(image, 2, axis=1)).noise / 10**0.5
 

@@ -13,6 +13,7 @@ _RADIUS_FACTORS = np.arange(0.9, 1.11, 0.02)
 _SPOT_SIGMAS = 5
 _MOST_SKEW_FWHM = 0.5
 _LEAST_SYMMETRY = 0.35
+_PAIRED_ERROR_FWHM, _UNPAIRED_ERROR_FWHM = 0.08, 0.2
 _HOLE_REACH_FWHM, _CORE_REACH_FWHM = 10, 2
 
 
@@ -47,41 +48,62 @@ def centre_of_spots(picture: Picture, guess: Point, radius: float, direction_deg
     return float(x), float(y)
 
 
-def centre_of_symmetry(picture: Picture, guess: Point, fwhm: float, *, core: bool) -> Point:
-    """Of the star's core, saturated or not, or else of the coronagraph's hole and the halo around it."""
-    noise = Level.of(picture.pixels).noise + 1e-30
+def centre_of_core(picture: Picture, guess: Point, fwhm: float) -> Point:
+    """Saturated or not."""
     light = np.nan_to_num(picture.pixels).clip(0)
-    shape = np.sqrt(light) if core else np.arcsinh(light / (3 * noise))
-    shape = ndimage.gaussian_filter(shape, 0.7)
-    reach = _CORE_REACH_FWHM * max(fwhm, _width(light, guess)) if core else _HOLE_REACH_FWHM * fwhm
-    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-    circles = np.linspace(0, reach, 40)[1:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
+    return _most_even(np.sqrt(light), guess, _CORE_REACH_FWHM * max(fwhm, _width(light, guess)), fwhm)
+
+
+def centre_of_halo(picture: Picture, guess: Point, fwhm: float) -> tuple[Point, float]:
+    """And of the coronagraph's hole, if it has one. The error that comes with it is large without speckle pairs."""
+    noise = Level.of(picture.pixels).noise + 1e-30
+    rough = _most_even(
+        np.arcsinh(np.nan_to_num(picture.pixels).clip(0) / (3 * noise)), guess, _HOLE_REACH_FWHM * fwhm, fwhm
+    )
+    paired = _between_speckle_pairs(picture, rough, fwhm)
+    return (paired, _PAIRED_ERROR_FWHM * fwhm) if paired else (rough, _UNPAIRED_ERROR_FWHM * fwhm)
+
+
+def _most_even(image: Floats, guess: Point, reach: float, fwhm: float) -> Point:
+    """The centre of the circles along which the image varies least."""
+    smooth, angles = ndimage.gaussian_filter(image, 0.7), np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    radii = np.linspace(0, reach, 40)[1:]
+    circles = radii[:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
+
+    def around(center: Doubles) -> Doubles:
+        return np.asarray(ndimage.map_coordinates(smooth, circles + center[::-1, None, None], order=1, mode="nearest"))
 
     def unevenness(center: Doubles) -> float:
         """The share of the variance that lies around the circles, and not between them."""
-        values = ndimage.map_coordinates(shape, circles + center[::-1, None, None], order=1, mode="nearest")
+        values = around(center)
         return float(values.var(axis=1).mean() / (values.var() + 1e-30))
 
     steps = np.arange(-8, 9) * fwhm / 2
     start = min((np.array(guess) + np.array([x, y]) for x in steps for y in steps), key=unevenness)
-    options = {"xatol": 0.005, "fatol": 1.0, "initial_simplex": start + np.array([(0, 0), (1, 0), (0, 1)])}
-    x, y = optimize.minimize(unevenness, start, method="Nelder-Mead", options=options).x
-    return (float(x), float(y)) if core else _between_speckle_pairs(picture, (float(x), float(y)), fwhm)
+    floor = 1e-4 * around(start).var() + 1e-30
+
+    def unlikelihood(center: Doubles) -> float:
+        """Each circle has a variance of its own, so that those in a smooth hole count far more than speckled ones."""
+        return float(np.sqrt(radii) @ np.log(around(center).var(axis=1) + floor))
+
+    options = {"xatol": 0.005, "fatol": np.inf, "initial_simplex": start + np.array([(0, 0), (1, 0), (0, 1)])}
+    x, y = optimize.minimize(unlikelihood, start, method="Nelder-Mead", options=options).x
+    return float(x), float(y)
 
 
-def speckles_of(box: Floats, fwhm: float) -> Floats:
-    """The structure of the PSF's size, evened out so that all of it that is clear of the noise has the same say."""
-    known, level = np.isfinite(box), Level.of(box)
-    filled = np.where(known, box, np.float32(level.base))
-    fine = ndimage.gaussian_filter(filled, fwhm / 4, truncate=3) - ndimage.gaussian_filter(
-        filled, 0.7 * fwhm, truncate=3
-    )
-    if not known.all():
-        fine *= ndimage.minimum_filter(known, 2 * round(fwhm) + 1)
+def fine_structure(box: Floats, fwhm: float) -> Floats:
+    """That of the PSF's size, and zero near pixels that are missing."""
+    known = np.isfinite(box)
+    filled = np.where(known, box, np.float32(Level.of(box).base))
+    narrow, wide = (ndimage.gaussian_filter(filled, share * fwhm, truncate=3) for share in (0.25, 0.7))
+    return np.asarray((narrow - wide) * (known.all() or ndimage.minimum_filter(known, 2 * round(fwhm) + 1)), np.float32)
+
+
+def evened_out(fine: Floats, noise: float, fwhm: float) -> Floats:
+    """So that all structure that is clear of the noise has the same say."""
     width = 2 * round(1.5 * fwhm) + 1
     power = ndimage.uniform_filter(ndimage.uniform_filter(fine.astype(float) ** 2, width), width).clip(0)
-    # The filter above passes about 1 / FWHM of the noise.
-    return np.asarray(fine / np.sqrt(power + (3 * pixel_noise(filled) / fwhm) ** 2 + 1e-30), np.float32)
+    return np.asarray(fine / np.sqrt(power + noise**2 + 1e-30), np.float32)
 
 
 def taper(reach: int) -> Floats:
@@ -90,17 +112,18 @@ def taper(reach: int) -> Floats:
     return np.asarray(np.sin(np.pi / 2 * ((1 - radius) / 0.3).clip(0, 1)) ** 2, np.float32)
 
 
-def _between_speckle_pairs(picture: Picture, guess: Point, fwhm: float) -> Point:
+def _between_speckle_pairs(picture: Picture, guess: Point, fwhm: float) -> Point | None:
     """Errors of phase put speckles in pairs about the star, which pin it down better than a hole does."""
     reach, near = round(_HOLE_REACH_FWHM * fwhm), round(fwhm)
-    pattern = speckles_of(picture.around(guess, reach), fwhm) * taper(reach)
+    box = picture.around(guess, reach)
+    pattern = evened_out(fine_structure(box, fwhm), 3 * pixel_noise(box) / fwhm, fwhm) * taper(reach)
     folded = signal.fftconvolve(pattern, pattern)[
         2 * reach - near : 2 * reach + near + 1, 2 * reach - near : 2 * reach + near + 1
     ]
     row, column = np.unravel_index(np.argmax(folded), folded.shape)
     x, y, top = summit(folded, int(row), int(column))
     if top < _LEAST_SYMMETRY * np.sum(pattern**2):
-        return guess
+        return None
     return guess[0] + (x - near) / 2, guess[1] + (y - near) / 2
 
 

@@ -64,6 +64,10 @@ class Detector:
         picture = Picture(image, ~missing)
         return Picture(picture.at(*self._signature.undistort)) if self._signature.undistort else picture
 
+    def mended(self, raw: Floats) -> Floats:
+        """Still raw, but for its bad pixels, a cluster of which could pass for a saturated star."""
+        return self._filler.fill(raw.copy())
+
     def _find_more_bad(self, image: Floats) -> None:
         self.bad |= outliers(np.where(self.bad, np.float32(np.nan), image), self._fwhm)
         # What is left inside a large cluster is not to be trusted.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from paco_stream.calibration.bad_pixels import pixel_noise
 from paco_stream.values import Doubles
 
 _INNER_FWHM, _OUTER_FWHM = 2, 10
@@ -22,6 +23,8 @@ class Light(NamedTuple):
     """The brightest point as wide as a star, the middle included."""
     missing: float
     """The share of the pixels that have no value."""
+    noise: float
+    """From one pixel to the next."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,14 @@ class Gauge:
         usable = self._ring & np.isfinite(box)
         if not usable.any() or np.ptp(box[usable]) == 0:
             finite = frame[np.isfinite(frame)]
-            return Look(Light(*[np.nan] * 4), nothing, is_blank=len(finite) == 0 or finite.min() == finite.max())
+            return Look(Light(*[np.nan] * 5), nothing, is_blank=len(finite) == 0 or finite.min() == finite.max())
         least, low, middle, high, most = np.percentile(box[usable], [2, 10, 50, 90, 98])
         filled = np.where(np.isfinite(box), box, middle)
         tame = filled.clip(least, most) - middle
         fine = (tame - ndimage.uniform_filter(tame, 2 * round(self._fwhm) + 1))[self._ring]
         fine -= (np.bincount(self._radii, fine) / np.bincount(self._radii).clip(1))[self._radii]
         strength, peak = float(np.linalg.norm(fine)), float(ndimage.minimum_filter(filled, 3).max() - low)
-        return Look(Light(float(high - low), strength, peak, float(np.isnan(box).mean())), fine / (strength or 1))
+        return Look(
+            Light(float(high - low), strength, peak, float(np.isnan(box).mean()), pixel_noise(box)),
+            fine / (strength or 1),
+        )

@@ -21,7 +21,8 @@ def saturated_around(raw: Floats, star: Point, reach: int) -> np.ndarray:
 def cut_out_psf(raw: Floats, picture: Picture, fwhm: float, stretch_y: float) -> Doubles:
     """With its background at zero. Raises InputError if it is saturated."""
     peak, reach = find_peak(picture.pixels, fwhm), round(_REACH_FWHM * fwhm)
-    if saturated_around(raw, peak, reach).size or is_hollow(picture.pixels, peak, fwhm):
+    plateau = saturated_around(raw, peak, reach)
+    if np.any(np.hypot(*(plateau - np.array(peak)[::-1, None])) < 3 * fwhm) or is_hollow(picture.pixels, peak, fwhm):
         raise InputError("the PSF is saturated")
     wider = picture.around(peak, round(1.5 * reach), stretch_y).astype(float)
     rim = np.hypot(*(np.indices(wider.shape) - len(wider) // 2)) > 1.2 * reach

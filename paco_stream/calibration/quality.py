@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from paco_stream.calibration.gauge import Light, Look
+from paco_stream.values import Doubles
 
 _FAINTEST_HALO, _FAINTEST_SPECKLES, _BRIGHTEST_HALO = 0.45, 0.6, 2.5
 _FAINTEST_LASTING = 0.25
+_NOISIEST, _BLURRED, _UNLIKE = 2.0, 0.8, 3.0
 _BRIGHTEST_PEAK, _MOST_MISSING = 5.0, 0.05
 _LEAST_SIMILARITY, _CLEAR_PATTERN = 0.3, 0.7
 _SWING_STEPS, _WIDEST_SWING = 9, 5.0
@@ -24,27 +26,47 @@ class Quality:
     fault: str | None
 
 
+@dataclass(frozen=True)
+class Standard:
+    """What good frames look like."""
+
+    light: Light
+    pattern: Doubles
+    similarity: float
+
+
 class Vetter:
     """Judges each frame against those accepted before it, or at first against `standard` if that is given."""
 
-    def __init__(self, standard: Light | None = None) -> None:
-        self._accepted = [standard] * _RUN if standard else []
+    def __init__(self, standard: Standard | None = None) -> None:
+        self._accepted = [standard.light] * _RUN if standard else []
         self._refused: list[Light] = []
         self._recent_halos: deque[float] = deque(maxlen=_RUN)
-        self._similarities: deque[float] = deque(maxlen=_RUN)
-        self._pattern, self._previous = np.zeros(0), np.zeros(0)
+        self._similarities: deque[float] = deque([standard.similarity] * 3 if standard else (), maxlen=_RUN)
+        self._pattern, self._previous = standard.pattern if standard else np.zeros(0), np.zeros(0)
+        self._first: list[Look] = []
+        """Accepted before there was much to judge them by."""
         self._is_open_to_doubt, self._started_badly = standard is None, False
         self._clear_halo = 0.0
 
     @property
-    def better_standard(self) -> Light | None:
-        """What to judge all frames by again, once it shows that the first ones were the ruined ones."""
-        if not (self._is_open_to_doubt and len(self._accepted) >= _TRUSTED):
+    def better_standard(self) -> Standard | None:
+        """What to judge all frames by again, once it shows that some of the first ones were ruined."""
+        if not (
+            self._is_open_to_doubt and _TRUSTED <= len(self._accepted) <= (np.inf if self._started_badly else 5 * _RUN)
+        ):
             return None
-        usual, first = self._usual, self._accepted[0]
-        was_ruined = _core_fault(first, usual) or first.halo > self._brightest * usual.halo
+        usual, pattern = self._usual, self._pattern / np.linalg.norm(self._pattern)
+        standard = Standard(usual, self._pattern, float(np.median(self._similarities or [0])))
+        was_ruined = any(
+            _core_fault(look.light, usual)
+            or self._halo_fault(look.light, usual, usual.halo, float(look.speckles @ pattern))
+            for look in self._first
+        )
         return (
-            usual if self._started_badly or was_ruined or self._is_clouded(_median(self._accepted[:3]), usual) else None
+            standard
+            if self._started_badly or was_ruined or self._is_clouded(_median(self._accepted[:3]), usual)
+            else None
         )
 
     def judge(self, look: Look) -> Quality:
@@ -73,6 +95,8 @@ class Vetter:
         elif np.isfinite(similarity):
             self._similarities.append(similarity)
         self._refused = []
+        if len(self._first) < _RUN:
+            self._first.append(look)
         self._accepted.append(light)
         self._recent_halos.append(light.halo)
         self._pattern = 0.8 * self._pattern + 0.2 * speckles if self._pattern.size else speckles
@@ -86,16 +110,25 @@ class Vetter:
 
     def _fault(self, light: Light, usual: Light, similarity: float) -> str | None:
         # Against the start too, so that slowly thickening cloud cannot become the standard.
-        first, halo = _median(self._accepted[:_RUN]), light.halo / usual.halo
+        first = _median(self._accepted[:_RUN])
         if self._is_clouded(light, first) and light.speckles < _FAINTEST_SPECKLES * usual.speckles:
             return f"clouds or a lost star: the starlight is {light.halo / first.halo:.0%} of its level at the start"
-        if light.halo > self._brightest * max(usual.halo, np.median(self._recent_halos or [0])):
+        return self._halo_fault(light, usual, max(usual.halo, np.median(self._recent_halos or [0])), similarity)
+
+    def _halo_fault(self, light: Light, usual: Light, recent_halo: float, similarity: float) -> str | None:
+        halo, strength = light.halo / usual.halo, light.speckles / usual.speckles
+        if light.halo > self._brightest * recent_halo:
             return f"an open loop or a star off the coronagraph: the halo is {halo:.1f} times its usual level"
-        had_pattern = len(self._similarities) > 2 and np.median(self._similarities) > _CLEAR_PATTERN
+        if light.noise > _NOISIEST * usual.noise * max(halo, 1) > 0:
+            return f"noise: the pixels scatter {light.noise / usual.noise:.1f} times as much as usual"
+        usual_similarity = np.median(self._similarities) if len(self._similarities) > 2 else 0
+        if usual_similarity <= _CLEAR_PATTERN:
+            return None
         # Another pattern of the same strength is a realigned instrument, or a bright companion that has moved on.
-        has_changed = halo > 1 / _FAINTEST_SPECKLES or light.speckles < _FAINTEST_SPECKLES * usual.speckles
-        if had_pattern and has_changed and similarity < _LEAST_SIMILARITY:
+        if similarity < _LEAST_SIMILARITY and (halo > 1 / _FAINTEST_SPECKLES or strength < _FAINTEST_SPECKLES):
             return f"an open loop or a lost star: the speckles have gone (correlation {similarity:.2f})"
+        if strength < _BLURRED * min(halo, 1) and 1 - similarity > _UNLIKE * (1 - usual_similarity):
+            return f"an open loop or a shaken star: the speckles are blurred to {strength:.0%} of their strength"
         return None
 
     def _is_clouded(self, light: Light, clear: Light) -> bool:

@@ -54,7 +54,11 @@ class Transparency:
         # A clear sky is a ceiling. A long tail upwards is the halo's own wavering.
         is_soft = highest - high > _SOFT_CEILING * (top - bottom)
         clearest = credible[credible >= top - max(2.5 * noise, 1.5 * is_soft * (highest - high))]
-        clear = np.median(clearest)
+        # The sky was clear when the PSF was taken, however few of the frames are like those beside it.
+        clear = max(
+            np.median(clearest),
+            np.median(level[np.argsort(np.abs(np.arange(len(level)) - (clear_near or 0)))[:4]]) - noise,
+        )
         # Cloud leaves a plateau of clear frames. Without one, only a deep loss is more than the halo's own wavering.
         least = _LEAST_LOSS if len(clearest) >= _PLATEAU_SHARE * len(credible) and not is_soft else _DEEP_LOSS
         if clear - bottom < max(least, _LOSS_SIGMAS * noise):
@@ -76,7 +80,7 @@ class Transparency:
             share = (one[1:-1] * one[2:] / two[2:] / own[1:-1])[:, lasting]
             usual = np.nanmedian(share, axis=0)
             share = np.where((share > 0.3 * usual) & (share < 1.2), share, usual)
-            return np.asarray(np.log((np.vstack([share[:1], share, share[-1:]]) * own[:, lasting]).clip(1e-300)) / 2)
+            return np.asarray(np.log((np.vstack([usual, share, usual]) * own[:, lasting]).clip(1e-300)) / 2)
 
 
 def _consensus(strengths: Doubles) -> tuple[Doubles, float]:

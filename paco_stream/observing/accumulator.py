@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paco_stream.calibration.gauge import Gauge, Light
-from paco_stream.calibration.quality import Quality, Vetter
+from paco_stream.calibration.gauge import Gauge
+from paco_stream.calibration.quality import Quality, Standard, Vetter
 from paco_stream.calibration.transparency import Transparency
 from paco_stream.ingest.coadding import most_turn_deg
 from paco_stream.observing.exclusion import excluded_by
@@ -29,7 +29,7 @@ _MOST_CLEARING_AFTER_PSF, _MOST_CLEARING = 1.6, 2.2
 class Hindsight:
     """What an earlier pass over the frames has shown."""
 
-    standard: Light | None = None
+    standard: Standard | None = None
     throughputs: dict[str, float] | None = None
     """Under cloud, by array."""
 
@@ -95,7 +95,7 @@ class Accumulator:
         if self._seen and (
             self._plan_for(frames).key != self._plan.key or self._grouping(frames) != self._stack.grouping
         ):
-            return Hindsight(self.hindsight.standard)
+            return Hindsight()
         new = [frame for frame in frames if (frame.path, frame.plane) not in self._seen]
         for frame, following in zip_longest(new, new[1:]):
             self._add(frame, following)

@@ -56,6 +56,7 @@ class LiveSequence:
         self._last_on_target = clock()
         self._stale, self._stalled, self._revised = True, False, False
         self._unannounced: set[str] = set()
+        self._announced: dict[tuple[str, int | None], bool] = {}
         self._best_snr = self._file_s = 0.0
         emit(SequenceReport(**dict(self._accumulator.info), state="started", n_frames=self.n_frames))
 
@@ -124,7 +125,12 @@ class LiveSequence:
             if self._candidates.info != self._accumulator.info:
                 self._candidates = CandidateTracker(self._accumulator.info)
         for report in self._accumulator.reports:
-            if report.file in announce:
+            # Starting again may have changed the judgement of an earlier frame.
+            if (
+                report.file in announce
+                or self._announced.get((report.file, report.plane), report.accepted) != report.accepted
+            ):
+                self._announced[report.file, report.plane] = report.accepted
                 self._emit(report)
         if announce and self._accumulator.latest:
             self._report_preview(*self._accumulator.latest)

@@ -26,6 +26,13 @@ def star_of(
         image = (given[channel] if has_channels else given) / science.details.summed
         return Star([PsfSample("", None, list(image.reshape(-1, *image.shape[-2:])))]), []
     samples, notes = [], []
+    if spool.camera.raw:
+        # One that was exposed like the science may be the star slipping out from behind the coronagraph.
+        files = [
+            file
+            for file in files
+            if (file.integration_s, file.details.nd) != (science.integration_s, science.details.nd)
+        ] or files
     for file in {file.arrays: file for file in files}.values():
         try:
             scale = _scale(spool, settings, file, science, channel)

@@ -123,7 +123,9 @@ class Reducer:
         images, places, fault = [], [], None
         for index, channel in enumerate(self._channels):
             raw = np.ascontiguousarray(self._detectors.part(pixels, index), np.float32)
-            view = _view(channel.detectors[self._plan.nods.place_of(frame)], raw, frame.details.dither_px, frame.time)
+            view = _view(
+                detector := channel.detectors[self._plan.nods.place_of(frame)], raw, frame.details.dither_px, frame.time
+            )
             if channel.tracker:
                 sighting = channel.tracker.follow(view)
                 star = sighting.position
@@ -137,7 +139,9 @@ class Reducer:
                     + view.dither
                 )
                 star = float(x), float(y)
-            view.picture.valid[tuple(saturated_around(raw, star, round(_SATURATION_REACH_FWHM * channel.fwhm)))] = False
+            view.picture.valid[
+                tuple(saturated_around(detector.mended(raw), star, round(_SATURATION_REACH_FWHM * channel.fwhm)))
+            ] = False
             images.append(self.grid.sample(view.picture, star, self._spot_mask(index, frame.details.spots_deg)))
             places.append(star)
         return Prepared(images, places[0] if self._channels[0].tracker else None, fault)
@@ -180,7 +184,7 @@ class Reducer:
             is_science = file.kind == "science"
             own = by_nod[nod_of[array]] if is_science else detectors.for_calibration(file, index, fwhm, by_nod[0].bad)
             raw = detectors.raw(array, index)
-            return raw, _view(own, raw, file.details.dither_px, file.time)
+            return own.mended(raw), _view(own, raw, file.details.dither_px, file.time)
 
         def psf_planes(file: SpooledFile) -> list[Doubles]:
             if not (spool.camera.raw or (plan.is_raw and file.shape == spool.info.shape)):
@@ -194,7 +198,7 @@ class Reducer:
             for frame in plan.opening
         ]
         star, notes = star_of(spool, self._settings, plan.science, plan.recipe.psfs, index, psf_planes)
-        if star is None and (own := [file for file in openers if file.details.shows_psf]):
+        if star is None and 2 * len(own := [file for file in openers if file.details.shows_psf]) > len(openers):
             star, _ = star_of(spool, self._settings, plan.science, own, index, psf_planes)
         width = star.psf.fwhm if star else fwhm
         if plan.method == "fixed":

@@ -1,5 +1,6 @@
 """Tells a few PSF or centring files from a run of them that is the observation itself."""
 
+import math
 from bisect import bisect
 from dataclasses import replace
 from itertools import groupby
@@ -12,6 +13,7 @@ from paco_stream.observing.membership import nearly_equal, same_setup, same_targ
 from paco_stream.observing.spool import Spool
 
 _LEAST_INTEGRATIONS, _LEAST_FILES, _LEAST_S = 8, 3, 480
+_SAME_PLACE_PX = 3
 _PAUSE_S = 3 * 3600
 
 
@@ -25,8 +27,7 @@ def sustained_run(info: FileInfo, others: list[FileInfo], spools: list[Spool], *
     """The run of like files that `info` is in, if that is science. `is_over` says that no more files will come."""
     on_target = [spool for spool in spools if same_target(spool.info, info) and spool.info.filter == info.filter]
     if any(same_setup(spool, as_science(info)) and spool.info.shape == info.shape for spool in on_target):
-        # Behind a mask, the PSF may have the science's own set-up.
-        return [info] if info.kind == "center" or _shows_psf_throughout(on_target, info) else []
+        return [info] if info.kind == "center" or _belongs_with(on_target, info) else []
     if info.kind == "psf" and on_target:
         return []
     science = sorted(file.time for spool in on_target for file in spool.of_kind("science"))
@@ -40,9 +41,11 @@ def sustained_run(info: FileInfo, others: list[FileInfo], spools: list[Spool], *
     return run if max(exposed_s, paced_s) >= _LEAST_S or (is_over and not on_target) else []
 
 
-def _shows_psf_throughout(spools: list[Spool], info: FileInfo) -> bool:
+def _belongs_with(spools: list[Spool], info: FileInfo) -> bool:
+    """A bare star in the science's own set-up is a PSF only if the telescope was moved to show it."""
     files = [file for spool in spools if same_setup(spool, as_science(info)) for file in spool.of_kind("science")]
-    return 2 * sum(file.promoted or file.details.shows_psf for file in files) > len(files)
+    is_in_place = any(math.dist(file.details.nod_px, info.details.nod_px) < _SAME_PLACE_PX for file in files)
+    return is_in_place or 2 * sum(file.promoted or file.details.shows_psf for file in files) > len(files)
 
 
 def _is_like(other: FileInfo, info: FileInfo) -> bool:

@@ -168,6 +168,13 @@ class Sorter:
         return [each for one in run for each in self._science(replace(one, info=as_science(one.info), promoted=True))]
 
     def _supply(self, spool: Spool) -> list[Filed]:
+        # Before the sequence began, there was no telling whether these were part of it.
+        doubtful = [
+            each
+            for path, each in self._calibrations.items()
+            if each.info.may_be_science and same_setup(spool, as_science(each.info)) and str(path) not in spool.stamps
+        ]
+        filed = [each for arrival in doubtful for each in self._promote(arrival, is_over=False)]
         offered = {
             path: arrival
             for path, arrival in self._calibrations.items()
@@ -176,7 +183,6 @@ class Sorter:
         held = {path: file for path, file in spool.files.items() if file.arrays and file.kind != "science"}
         usable = held | {path: entry_for(arrival) for path, arrival in offered.items() if not self._why_unused(arrival)}
         chosen = {file.path for file in Recipe.of(spool, usable.values()).files_for(first_science(spool))}
-        filed = []
         for path, arrival in offered.items():
             # A file that was taken on the target is noted even if it is of no use, since it is then no longer owed.
             reason = self._why_unused(arrival) if arrival.info.target else None

@@ -212,7 +212,8 @@ class Spool:
 
     @property
     def has_frames(self) -> bool:
-        return not self.stamps or self.disk.is_behind or (self.folder / "arrays").is_dir()
+        """Only those of a reduced sequence are ever dropped."""
+        return self.disk.is_behind or (self.folder / "arrays").is_dir() or not (self.folder / "reduced").exists()
 
     def drop_frames_after(self, days: float) -> None:
         """The journal stays, so that its files are not taken for new ones."""

@@ -16,6 +16,7 @@ from zmq.auth.thread import ThreadAuthenticator
 from paco_stream.errors import InputError
 
 RIGHTS = ("watch", "control")
+_DOMAIN = "paco-stream"
 _SERVER_KEY = re.compile(r"^\s*server-key = (\S{40})\s*$", re.MULTILINE)
 
 
@@ -63,12 +64,12 @@ class Gate:
     def __init__(self, context: "zmq.Context[Any]", folder: Path) -> None:
         self._folder, self._keys = folder, _load(folder / "server.key_secret")
         self._authenticator = ThreadAuthenticator(context)
-        self._authenticator.configure_curve_callback(credentials_provider=self)
+        self._authenticator.configure_curve_callback(_DOMAIN, self)
         self._authenticator.start()
 
     def guard(self, socket: "zmq.Socket[bytes]") -> None:
         socket.curve_publickey, socket.curve_secretkey = self._keys
-        socket.curve_server, socket.zap_domain = True, b"paco-stream"
+        socket.curve_server, socket.zap_domain = True, _DOMAIN.encode()
 
     def callback(self, domain: str, key: bytes) -> bool:
         """Called by the authenticator."""

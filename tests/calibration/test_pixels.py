@@ -5,7 +5,7 @@ from scipy import fft, ndimage
 
 from paco_stream.calibration.backgrounds import Background, Block, flat_field
 from paco_stream.calibration.bad_pixels import Filler, outliers
-from paco_stream.calibration.centring import centre_of_spots, centre_of_symmetry
+from paco_stream.calibration.centring import centre_of_core, centre_of_halo, centre_of_spots
 from paco_stream.calibration.resampling import Picture
 from paco_stream.calibration.starlight import find_halo, shows_psf
 from tests.raw_nights import Optics, real
@@ -35,9 +35,9 @@ def test_speckles_are_not_taken_for_spots():
 def test_the_star_is_found_by_its_hole_or_its_saturated_core(core):
     image = np.float32(np.minimum(OPTICS.image((161, 161), (77.3, 84.6), [(0, 0, float(core))]), 3e5))
     image += np.float32(RANDOM.normal(0, 5, image.shape))
-    assert centre_of_symmetry(Picture(image), find_halo(image, 3.6), 3.6, core=core) == pytest.approx(
-        (77.3, 84.6), abs=0.15
-    )
+    picture, guess = Picture(image), find_halo(image, 3.6)
+    found = centre_of_core(picture, guess, 3.6) if core else centre_of_halo(picture, guess, 3.6)[0]
+    assert found == pytest.approx((77.3, 84.6), abs=0.15)
 
 
 def test_moving_and_stretching_keeps_the_speckles():

@@ -121,7 +121,7 @@ def test_it_runs_unprivileged_from_a_read_only_installation_with_no_home_and_no_
         command = ["unshare", "--mount", "--net", "sh", "-c", CONFINED, "sh", ROOT, folder, sys.prefix, COMMAND]
         with subprocess.Popen(command, cwd="/", stderr=subprocess.PIPE, text=True) as daemon:
             try:
-                assert "watching" in daemon.stderr.readline()
+                assert any("watching" in line for line in daemon.stderr)
                 run("finish", "--config", "paco.toml", cwd=folder)
             finally:
                 daemon.terminate()

@@ -8,7 +8,6 @@ import time
 import numpy as np
 import pytest
 from astropy.io import fits
-from hypothesis import HealthCheck, given, settings, strategies
 
 from paco_stream import Client
 from tests import files
@@ -191,27 +190,6 @@ def test_a_script_waits_for_the_goal_that_is_set_in_mid_sequence(daemon, cube):
     daemon.expect("sequence", state="finished")
     states = [state for (state,) in daemon.sql("SELECT state FROM verdicts ORDER BY verdict_id")]
     assert states[-2:] == ["out_of_reach", "goal_reached"]
-
-
-def test_no_control_message_stops_the_daemon(daemon):
-    daemon.start()
-    values = strategies.none() | strategies.floats() | strategies.text() | strategies.lists(strategies.integers())
-    keys = strategies.sampled_from(["contrast", "separation_mas", "limits", "end_time", "topics", "wait", "x"])
-    commands = strategies.builds(
-        lambda name, rest: {"command": name} | rest,
-        strategies.sampled_from(["goal", "snapshot", "x"]),
-        strategies.dictionaries(keys, values),
-    )
-
-    @settings(max_examples=80, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(strategies.binary() | commands)
-    def answered(payload):
-        reply = daemon.ask(payload)
-        assert reply["ok"] or "Traceback" not in reply["error"]
-
-    answered()
-    assert "at most" in daemon.ask(b" " * 100_000)["error"]
-    assert daemon.ask({"command": "snapshot"})["ok"]
 
 
 def test_products_in_the_watched_folder_are_not_taken_for_frames(daemon, cube):

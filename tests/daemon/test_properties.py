@@ -85,6 +85,7 @@ def test_no_control_message_stops_the_daemon_or_gets_a_traceback(daemon):
         assert answer["ok"] or not any(word in answer["error"] for word in ("Traceback", "failed"))
 
     check()
+    assert "at most" in daemon.ask(b" " * 100_000)["error"]
     with zmq.Context() as context, context.socket(zmq.DEALER) as rude:
         rude.connect(daemon.control)
         for parts in ([b""], [b"a", b"b", b"c"], [b"x" * (5 << 20)]):

@@ -119,7 +119,7 @@ def test_after_a_pause_the_sequence_being_observed_goes_first(daemon):
     finished = [daemon.expect("sequence", state="finished") for _ in range(2)]
     assert sorted((each["target"], each["n_frames"]) for each in finished) == [("first", 15), ("second", 15)]
     after = [(topic, data) for topic, data in daemon.received if data["run_id"] == finished[0]["run_id"]]
-    assert [(data["target"], data["state"]) for topic, data in after if topic == "sequence"][0] == ("now", "started")
+    assert next((data["target"], data["state"]) for topic, data in after if topic == "sequence") == ("now", "started")
     assert {data["n_frames"] for topic, data in after if topic == "verdict"} == {10}
     assert daemon.sql("SELECT count(*) FROM reductions") == [(2,)]
 
