@@ -22,6 +22,9 @@ schemas: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.raw
+	$(BIN)/python -m benchmarks.dashboard
+	$(BIN)/python -m benchmarks.queries
+	$(BIN)/python -m benchmarks.soak
 
 validation: $(READY)
 	$(BIN)/python -m benchmarks.detection null recovery bright photometry sampling

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.table import conclude
 from paco_stream.config import Config
 from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
@@ -95,10 +96,7 @@ def main():
     for name in sys.argv[1:] or ["irdis", "naco"]:
         with TemporaryDirectory() as folder:
             rows += {"irdis": irdis, "naco": naco}[name](Path(folder))
-    print("| what | measured | required |\n|---|---|---|")
-    for what, measured, required, is_met in rows:
-        print(f"| {what} | {measured} | {required}{'' if is_met else ' MISSED'} |")
-    sys.exit(not all(is_met for *_, is_met in rows))
+    conclude("raw instruments", rows)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import os
 import resource
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numba
 import numpy as np
 
+from benchmarks.table import conclude, seconds
 from paco_stream import Paco
 from paco_stream.paco import compile_kernels
 from paco_stream.paco.sums import fast_sums
@@ -29,12 +29,6 @@ START = "from paco_stream.daemon.daemon import compile_kernels; compile_kernels(
 def frames():
     random = np.random.default_rng(0)
     return (random.standard_normal((SIZE, SIZE), np.float32) for _ in ANGLES)
-
-
-def seconds(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def baseline():
@@ -105,10 +99,7 @@ def main():
         ("start-up with an empty cache", f"{cold:.1f} s", "", True),
         ("start-up with a warm cache", f"{warm:.1f} s", "3 s", warm <= 3),
     ]
-    print(f"| on {numba.get_num_threads()} threads | measured | required |\n|---|---|---|")
-    for *cells, passed in rows:
-        print("|", " | ".join(cells), "|" if passed else "| MISSED")
-    sys.exit(0 if all(row[-1] for row in rows) else 1)
+    conclude(f"on {numba.get_num_threads()} threads", rows)
 
 
 if __name__ == "__main__":

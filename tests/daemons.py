@@ -95,6 +95,9 @@ class RunningDaemon:
             self._receive()
         self._unread[topic] = len(self.received)
 
+    def forget(self):
+        self.received, self._unread = [], {}
+
     def stop(self):
         self.process.terminate()
         assert self.process.wait(20) == 0
