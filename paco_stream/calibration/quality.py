@@ -137,7 +137,9 @@ class Vetter:
 
     @property
     def _usual(self) -> Light:
-        return _median(self._accepted[:: 1 + len(self._accepted) // _REMEMBERED])
+        lights = self._accepted[:: 1 + len(self._accepted) // _REMEMBERED]
+        # An odd number, or the median of two kinds of frame could be like neither.
+        return _median(lights[1 - len(lights) % 2 :])
 
     @property
     def _brightest(self) -> float:

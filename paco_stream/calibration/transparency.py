@@ -46,7 +46,7 @@ class Transparency:
         if len(ones) < _LEAST_FRAMES or (strengths := self._strengths()) is None:
             return ones
         level, noise = _consensus(strengths - np.median(strengths, axis=0))
-        seeing = _seeing_part(level, np.log(np.nan_to_num(self._halos).clip(1e-30)))
+        seeing = _seeing_part(level, halo := np.log(np.nan_to_num(self._halos).clip(1e-30)))
         level, noise = level - seeing, float(np.hypot(noise, _SEEING_DOUBT * seeing.std()))
         near = slice(max((clear_near or 0) - 4, 0), (clear_near or 0) + 5)
         credible = level[level <= np.percentile(level[near], 75) + np.log(most_gain)]
@@ -55,10 +55,10 @@ class Transparency:
         is_soft = highest - high > _SOFT_CEILING * (top - bottom)
         clearest = credible[credible >= top - max(2.5 * noise, 1.5 * is_soft * (highest - high))]
         # The sky was clear when the PSF was taken, however few of the frames are like those beside it.
-        clear = max(
-            np.median(clearest),
-            np.median(level[np.argsort(np.abs(np.arange(len(level)) - (clear_near or 0)))[:4]]) - noise,
-        )
+        # But speckles can flare on their own, so the halo must bear that out.
+        beside = np.argsort(np.abs(np.arange(len(level)) - (clear_near or 0)))[:4]
+        gain = min(np.median(each[beside]) - np.median(each) for each in (level, halo))
+        clear = max(np.median(clearest), np.median(level) + gain - noise)
         # Cloud leaves a plateau of clear frames. Without one, only a deep loss is more than the halo's own wavering.
         least = _LEAST_LOSS if len(clearest) >= _PLATEAU_SHARE * len(credible) and not is_soft else _DEEP_LOSS
         if clear - bottom < max(least, _LOSS_SIGMAS * noise):

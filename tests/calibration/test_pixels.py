@@ -8,6 +8,8 @@ from paco_stream.calibration.bad_pixels import Filler, outliers
 from paco_stream.calibration.centring import centre_of_core, centre_of_halo, centre_of_spots
 from paco_stream.calibration.resampling import Picture
 from paco_stream.calibration.starlight import find_halo, shows_psf
+from paco_stream.calibration.tracking import Tracker, View
+from tests.literal import on_detector
 from tests.raw_nights import Optics, real
 from tests.scenes import airy
 
@@ -38,6 +40,20 @@ def test_the_star_is_found_by_its_hole_or_its_saturated_core(core):
     picture, guess = Picture(image), find_halo(image, 3.6)
     found = centre_of_core(picture, guess, 3.6) if core else centre_of_halo(picture, guess, 3.6)[0]
     assert found == pytest.approx((77.3, 84.6), abs=0.15)
+
+
+@pytest.mark.parametrize("companion", [0, 0.5])
+def test_a_smooth_halo_is_followed_and_a_bright_companion_is_not(companion):
+    (rows, columns), views = np.indices((161, 161)), []
+    stars = np.array([80.3, 79.1]) + np.random.default_rng(1).normal(0, 0.5, (30, 2))
+    for index, (x, y) in enumerate(stars):
+        radius, (u, v) = np.hypot(columns - x, rows - y), on_detector(x, y + 25, 2 * index, (x, y))
+        halo = (1 - np.exp(-((radius / 7) ** 4))) / (1 + (radius / 12) ** 2) ** 1.3
+        light = 3000 * (halo + companion * np.exp(-((columns - u) ** 2 + (rows - v) ** 2) / 5.8))
+        noisy = light + np.random.default_rng(index).normal(0, 10, light.shape)
+        views.append(View(Picture(np.float32(noisy)), np.zeros(2), index))
+    tracker = Tracker(views[:16:2], 4.0, [], None, "auto")
+    assert np.abs([tracker.follow(view).position for view in views] - stars).max() < 0.25
 
 
 def test_moving_and_stretching_keeps_the_speckles():

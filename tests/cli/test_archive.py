@@ -89,9 +89,9 @@ def test_an_interrupted_run_resumes_and_a_failure_stops_no_other(observed, tmp_p
     assert "done by the run that was interrupted" in printed and "no frame of Blank is usable" in printed
 
     def reductions():
-        return sorted(
-            row["reduction_id"] for row in json.loads(run("query", "sequences", "--format", "json", cwd=tmp_path))
-        )
+        rows = json.loads(run("query", "sequences", "--format", "json", cwd=tmp_path))
+        assert [row["target"] for row in rows if row["failure"]] == ["Blank"]
+        return sorted(row["reduction_id"] for row in rows if not row["failure"])
 
     assert reductions() == [1, 2, 3]
     for path in archive.glob("*.fits"):

@@ -25,14 +25,17 @@ def ruin(cube, frame, cause):
         "clouds": 0.1 * frame,
         "open loop": 6 * ndimage.gaussian_filter(frame, 4),
         "off the coronagraph": frame + 0.3 * np.pad(cube.psf, ((45, 34), (36, 43))),
+        "noise": frame + np.random.default_rng(0).normal(0, 200, frame.shape),
         "saturation": np.where(ndimage.gaussian_filter(frame, 3) > np.percentile(frame, 90), 1e9, frame),
     }[cause]
 
 
-@pytest.mark.parametrize("ruined", [[0, 7, 15, 16, 17, 30, 41, 50, 59], range(20, 29)], ids=["scattered", "in a row"])
+@pytest.mark.parametrize(
+    "ruined", [[0, 7, 15, 16, 17, 30, 41, 50, 59], range(20, 29), range(6)], ids=["scattered", "in a row", "at first"]
+)
 def test_ruined_frames_cost_nothing_and_each_has_its_reason(config, cube, ruined):
     config = config.model_copy(update={"instrument": Instrument(saturation=1e8)})
-    causes = dict(zip(ruined, ["off the coronagraph", "open loop", "clouds", "saturation"] * 3, strict=False))
+    causes = dict(zip(ruined, ["off the coronagraph", "open loop", "clouds", "saturation", "noise"] * 2, strict=False))
     frames = np.array([ruin(cube, frame, causes[n]) if n in causes else frame for n, frame in enumerate(cube.frames)])
     everything = files.frames(replace(cube, frames=frames))
     result = reduced(config, files.psf(cube) + everything)
@@ -75,6 +78,13 @@ def test_sources_at_the_limit_under_cirrus_are_found_half_of_the_time(config):
             ratios += [source.contrast / (factor * limit) for source in sources if factor > 1]
     assert found[0.6] <= 1 and 3 <= found[1.0] <= 9 and found[1.6] >= 11
     assert abs(2.5 * np.log10(np.mean(ratios))) < 0.1
+
+
+def test_speckles_that_flare_beside_the_psf_do_not_make_the_rest_cloudy(config, cube):
+    frames = cube.frames.copy()
+    frames[:3] += 0.25 * (frames[:3] - ndimage.uniform_filter(frames[:3], (1, 9, 9)))
+    result = reduced(config, files.psf(cube) + files.frames(replace(cube, frames=frames)))
+    assert {frame.throughput for frame in result.frames} == {1}
 
 
 def test_changing_seeing_is_not_taken_for_cloud(config):

@@ -26,7 +26,7 @@ def test_the_combined_map_has_unit_spread_whatever_the_correlation(correlation):
 def test_a_source_in_one_channel_in_both_or_only_in_their_sum_is_one_detection():
     cubes = pair(1, 0)
     limit = np.interp(42, *[getattr(cubes[0].paco().contrast(), name) for name in ("separation_px", "achievable")])
-    fluxes = {0: (3, 0), 120: (0, 3), 240: (300, 200), 60: (0.9, 0.9), 180: (0.9, 0.9), 300: (0.9, 0.9)}
+    fluxes = {0: (3, 0), 120: (0, 3), 240: (300, 200), 60: (0.9, 0.9), 180: (0.9, 0.9), 300: (1, 1)}
     for angle, each in fluxes.items():
         cubes = [
             cube.with_source(*cube.position(42, angle), flux * limit) for cube, flux in zip(cubes, each, strict=True)

@@ -114,18 +114,18 @@ def test_a_small_source_shows_in_a_large_map_and_an_update_keeps_the_zoom(tmp_pa
     ):
         daemon.publish_maps({"combined": (700, 301), "H3": (200, 801)})
         wait_for(page, lambda: model(page, "map_image", "data.image.length"))
+        wait_for(page, lambda: brightness_at(page, *screen_position(page, -1.88, -2.11)) > 200)
         spot = screen_position(page, -1.88, -2.11)
-        assert model(page, "map_image", "data.image[0].shape[0]") < 400 and wait_for(
-            page, lambda: brightness_at(page, *spot) > 200
-        )
+        assert model(page, "map_image", "data.image[0].shape[0]") < 400
         page.select_option("#channel", "H3")
         wait_for(page, lambda: brightness_at(page, *screen_position(page, 3.12, 2.89)) > 200)
         assert brightness_at(page, *spot) < 150
 
         page.select_option("#channel", "combined")
         page.mouse.move(*spot)
-        for _ in range(12):
-            page.mouse.wheel(0, -300)
+        while model(page, "map_x", "start") - model(page, "map_x", "end") > 1.5:
+            page.mouse.wheel(0, -100)
+            page.wait_for_timeout(100)
         wait_for(page, lambda: model(page, "map_image", "data.dw[0]") < 2)
         page.wait_for_timeout(500)
         zoom = model(page, "map_x", "start"), model(page, "map_y", "end")

@@ -26,9 +26,13 @@ def find_outliers(
         row, below, above = image[y], image[max(y - 1, 0)], image[min(y + 1, height - 1)]
         for x in range(width):
             value, left, right = row[x], row[max(x - 1, 0)], row[min(x + 1, width - 1)]
-            if abs(value - (left + right + below[x] + above[x]) / 4) < 0.45 * noise or not np.isfinite(value):
+            bump = value - (left + right + below[x] + above[x]) / 4
+            if abs(bump) < 0.45 * noise or not np.isfinite(value):
                 continue
             usual = median_around(image, y, x, 1, False, ordered)
+            if bump * (value - usual) < 0:
+                # On a steep flank, the median lies off to one side.
+                continue
             share = shares[1] if value > usual else shares[0]
             out[y, x] = abs(value - usual) > noise + share * abs(usual - base)
             crowd = 0
