@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint schemas bench validation
+.PHONY: demo test lint schemas bench bench-night validation
 
 demo: $(READY)
 	$(BIN)/paco-stream demo
@@ -20,7 +20,10 @@ schemas: $(READY)
 	$(BIN)/python -m paco_stream.workflows.schemas schemas
 
 bench: $(READY)
+	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed
+
+bench-night: $(READY)
 	$(BIN)/python -m benchmarks.raw
 	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks.queries

@@ -1,106 +1,79 @@
-"""Speed and memory at 96 × 1024², K = 49, each against its baseline from the same run: python -m benchmarks.speed."""
+"""Speed and memory through each interface, beside baselines from the same run: python -m benchmarks.speed."""
 
 import multiprocessing
-import os
-import resource
-import subprocess
-import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from tempfile import TemporaryDirectory
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
-# The baseline spreads its own rows over the cores, which is faster than a threaded BLAS on 49 × 49 matrices.
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-
-import numba
 import numpy as np
 
-from benchmarks.table import conclude, seconds
-from paco_stream import Paco
-from paco_stream.paco import compile_kernels
-from paco_stream.paco.sums import fast_sums
-from tests import literal
-from tests.scenes import airy
+from benchmarks import baselines, cases, interfaces
+from benchmarks.cases import Case
+from benchmarks.table import conclude, within
 
-COUNT, SIZE = 96, 1024
-ANGLES, CENTER, PSF = np.linspace(-20, 20, COUNT), (511.3, 512.6), 1e4 * airy(4.5)
-START = "from paco_stream.daemon.daemon import compile_kernels; compile_kernels()"
-
-
-def frames():
-    random = np.random.default_rng(0)
-    return (random.standard_normal((SIZE, SIZE), np.float32) for _ in ANGLES)
-
-
-def baseline():
-    cube = np.array(list(frames()), float)
-    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
-        return seconds(lambda: literal.algorithm_2(cube, ANGLES, PSF, CENTER, 4, pool.map))
+LARGE, SMALL, TINY = Case(), Case(shape=(256, 256)), Case(20, (51, 51))
+LONG, ALONE = replace(SMALL, count=1000), replace(LARGE, threads=1)
+OTHERS = [
+    Case(shape=(101, 101)),
+    SMALL,
+    Case(shape=(600, 1000)),
+    replace(SMALL, count=10),
+    replace(LARGE, count=10),
+    LONG,
+    *(replace(case, radius=radius) for case in (SMALL, LARGE) for radius in (2, 6)),
+    replace(SMALL, threads=1),
+    ALONE,
+]
+# The required times are for a machine on which the baseline takes this long.
+_NOMINAL_S = 60
 
 
-def product():
-    compile_kernels()
-    paco, adds, maps, limits = Paco(PSF, CENTER, 4), [], [], []
-    for frame, angle in zip(frames(), ANGLES, strict=True):
-        adds.append(seconds(lambda frame=frame, angle=angle: paco.add(frame, angle)))
-        if paco.n_frames > COUNT - 5:
-            maps.append(seconds(paco.fast_map))
-            limits.append(seconds(lambda: (paco.contrast(), paco.peaks(), paco.forecast(ANGLES + 40))))
-    scene = paco.scene
-    figures = {
-        "add": np.mean(adds[5:]),
-        "sums": np.median(
-            [seconds(lambda: fast_sums(scene.statistics, scene.field, scene.optics.templates)) for _ in range(5)]
-        ),
-        "map": np.median(maps),
-        "refresh": np.median(np.add(maps, limits)),
-        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        "full": seconds(paco.full_map),
-    }
-    for index in range(10):
-        paco = paco.with_source(
-            CENTER[0] + 40 * (index + 1) * np.cos(index),
-            CENTER[1] + 40 * (index + 1) * np.sin(index),
-            1e-4 * 1.5**index,
-        )
-    figures["final"] = seconds(paco.sources)
-    assert len(paco.sources()) == 10
-    return figures
+def apart(work, *arguments):
+    """In a fresh process, so that its memory and its threads are its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
-def main():
-    with TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        cold, warm = (
-            seconds(lambda: subprocess.run([sys.executable, "-c", START], env=environment, check=True))
-            for _ in range(2)
-        )
-    # Each in a fresh process, so that the peak memory is the product's own.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        ours, numpy = pool.submit(product).result(), pool.submit(baseline).result()
-    rows = [
-        ("the NumPy baseline", f"{numpy:.1f} s", "", True),
-        *(
-            (
-                name,
-                f"{ours[key]:.2f} s, {numpy / ours[key]:.0f} × the baseline",
-                f"{least} ×",
-                numpy / ours[key] >= least,
-            )
-            for name, key, least in [
-                ("a and b of `fast_map()`", "sums", 30),
-                ("`fast_map()`, with both searches and the S/N", "map", 30),
-                ("`full_map()`, likewise", "full", 8),
-            ]
-        ),
-        ("`fast_map()`, `contrast()`, `peaks()` and `forecast()`", f"{ours['refresh']:.2f} s", "", True),
-        ("`sources()`, with 10 sources", f"{ours['final']:.1f} s", "", True),
-        ("`add()`", f"{1000 * ours['add']:.0f} ms", "30 ms", ours["add"] <= 0.03),
-        ("peak memory while live", f"{ours['memory']:.2f} GB", "2 GB", ours["memory"] <= 2),
-        ("start-up with an empty cache", f"{cold:.1f} s", "", True),
-        ("start-up with a warm cache", f"{warm:.1f} s", "3 s", warm <= 3),
-    ]
-    conclude(f"on {numba.get_num_threads()} threads", rows)
+def against(name, ours_s, theirs_s, whose, least=0, more=""):
+    figure = f"{ours_s:.3g} s, {theirs_s / ours_s:.3g} × {whose} ({theirs_s:.3g} s){more}"
+    return name, figure, f"{least} ×" * bool(least), theirs_s / ours_s >= least
+
+
+def rows():
+    baseline = apart(baselines.numpy_s, LARGE, False)
+    bursts = {case: apart(cases.in_a_burst, case) for case in (LARGE, *OTHERS, TINY)}
+
+    def timed(name, measured_s, nominal_s):
+        return within(name, measured_s, float(f"{nominal_s * baseline / _NOMINAL_S:.2g}"))
+
+    for case in (LARGE, *OTHERS):
+        theirs = baseline if case == LARGE else apart(baselines.numpy_s, case)
+        least, floor = 70 if case == LARGE else 40 * (min(case.shape) >= 256), baselines.floor_s(case)
+        yield against(f"a and b, {case}", bursts[case]["sums"], theirs, "NumPy", least, f"; floor {floor:.2g} s")
+    yield against("two threads against one", bursts[LARGE]["sums"], bursts[ALONE]["sums"], "one", 1.8)
+    yield against(f"a whole cube, {SMALL}", bursts[SMALL]["whole"], apart(baselines.vip_pca_s, SMALL), "VIP's PCA", 8)
+    yield against(f"a whole cube, {TINY}", bursts[TINY]["whole"], apart(baselines.vip_paco_s, TINY), "VIP's FastPACO")
+
+    large = apart(cases.to_the_end, LARGE)
+    yield against("`fast_map()`, with its searches", large["map"], baseline, "NumPy")
+    yield against("`full_map()`", large["full"], baseline, "NumPy", 17)
+    yield against("a whole refresh", apart(interfaces.refresh_s, LARGE), baseline, "NumPy", 35)
+    yield timed("a whole refresh at 256²", apart(interfaces.refresh_s, SMALL), 0.3)
+    yield timed("the final search, with 10 sources", large["final"], 10)
+    yield timed("`add`, on average", np.mean(bursts[LARGE]["adds"][5:]), 0.015)
+    early, late = (np.mean(bursts[LONG]["adds"][part]) for part in (np.s_[5:65], np.s_[-60:]))
+    yield "`add` at 256², frame 1,000 over frame 10", f"{late / early:.2f}", "1.2", late <= 1.2 * early
+    yield "peak memory while live", f"{large['memory']:.2f} GB", "1.3 GB", large["memory"] <= 1.3
+    growth = (bursts[LONG]["memory"] - bursts[SMALL]["memory"]) / ((LONG.count - SMALL.count) * 4e-9 * 256**2)
+    yield "its growth to 1,000 × 256², over that of the frames", f"{growth:.2f}", "1.25", growth <= 1.25
+
+    yield timed("file to `map`, 256²", interfaces.latency_s(interfaces.night_of(SMALL)), 0.4)
+    yield timed("file to `map`, 1024²", interfaces.latency_s(interfaces.night_of(LARGE)), 2)
+    yield timed("file to `map`, raw IRDIS", interfaces.latency_s(interfaces.irdis_night(), "combined"), 4)
+    for (words, measured), nominal in zip(interfaces.commands_s().items(), (0.4, 0.4, 1), strict=True):
+        yield timed(f"`{words}`", measured, nominal)
+    for cache, measured, nominal in zip(("an empty", "a warm"), interfaces.starts_s(), (30, 3), strict=True):
+        yield timed(f"start-up with {cache} cache", measured, nominal)
 
 
 if __name__ == "__main__":
-    main()
+    conclude(f"{LARGE}, unless stated", rows())

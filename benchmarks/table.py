@@ -13,9 +13,11 @@ def seconds(work):
 def conclude(title, rows):
     """Each row is a name, a figure, the required one, and whether that is met. Exits with 1 if one is not."""
     print(f"| {title} | measured | required |\n|---|---|---|")
-    for *cells, passed in rows:
-        print("|", " | ".join(cells), "|" if passed else "| MISSED")
-    sys.exit(0 if all(row[-1] for row in rows) else 1)
+    all_met = True
+    for *cells, is_met in rows:
+        print("|", " | ".join(cells), "|" if is_met else "(missed) |", flush=True)
+        all_met &= bool(is_met)
+    sys.exit(0 if all_met else 1)
 
 
 def within(name, measured_s, required_s):

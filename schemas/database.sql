@@ -138,6 +138,8 @@ CREATE TABLE contrast_curves (
 	CONSTRAINT fk_contrast_curves_reduction_id FOREIGN KEY(reduction_id) REFERENCES reductions (reduction_id)
 );
 
+CREATE INDEX ix_contrast_curves_depth ON contrast_curves (separation_mas, achievable, reduction_id);
+
 CREATE TABLE detections (
 	detection_id INTEGER NOT NULL,
 	reduction_id INTEGER NOT NULL,

@@ -1,6 +1,7 @@
 """The running means and co-moment sums of a sequence, and the frames behind them."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ _WARM_UP = 5
 _VARIANCES_KNOWN = 8
 _MOST_MISSING = 0.25
 _PIXELS_PER_TASK = 1 << 15
+# A pass over the co-moments costs their memory traffic, so frames that come in a burst share one.
+_MOST_WAITING = 6
 
 
 class RunningStatistics:
@@ -40,7 +43,9 @@ class RunningStatistics:
         self._missing = np.zeros(shape, np.int32)
         self._mean = self._blank()
         self._comoments = aligned_zeros(comoments_size(self.layout))
-        self._deviation = self._blank()
+        self._deviations = [self._blank(skew=slot * 5) for slot in range(_MOST_WAITING)]
+        self._caught_up, self._row_counts = 0, np.zeros(shape[0], np.int64)
+        """The frames that the co-moments have. Lag zero has all, and the deviations of the others wait."""
         self._moments: Moments | None = None
         self._rows = spans(0, shape[0], max(1, _PIXELS_PER_TASK // shape[1]))
         # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
@@ -58,6 +63,7 @@ class RunningStatistics:
     @property
     def moments(self) -> Moments:
         if self._moments is None:
+            self._catch_up()
             live = self._blank()
             self._view(live)[:] = (self._squares > 0) & (self._missing <= _MOST_MISSING * self.count)
             if self.count >= _VARIANCES_KNOWN:
@@ -71,7 +77,8 @@ class RunningStatistics:
         self.scale = self.scale or _scale_of(frame, self._reference)
         # Frames start at different cache lines, or the same pixel of each would compete for one cache set.
         kept = self._blank(skew=self.count * 5 % 64)
-        values, mean, deviation = self._view(kept), self._view(self._mean), self._view(self._deviation)
+        deviation = self._deviations[self._waiting]
+        values, mean, repaired = self._view(kept), self._view(self._mean), self._view(deviation)
         rows = self._rows
         freedom = self.count - 1 if self.count >= _WARM_UP else 0
 
@@ -81,17 +88,14 @@ class RunningStatistics:
             values[part] -= mean[part]
             self._missing[part] += np.isnan(values[part])
 
-        def accumulate(span: tuple[int, int]) -> None:
-            part = slice(*span)
-            np.add(mean[part], deviation[part], out=values[part])
-            kernels.add_deviation(self._deviation, self.count, moments, self.layout, *span)
-
         in_parallel(take_in, rows)
-        in_parallel(lambda span: repair(values, self._squares, freedom, self._sharpness, deviation, *span), rows)
+        in_parallel(lambda span: repair(values, self._squares, freedom, self._sharpness, repaired, *span), rows)
         moments = self._bundle(self._mean, with_frames=False)
         self.frames.append(kept)
         self._moments = None
-        in_parallel(accumulate, rows)
+        in_parallel(lambda span: kernels.add_deviation(deviation, self.count, kept, moments, self.layout, *span), rows)
+        if self._waiting == _MOST_WAITING or self.count == _WARM_UP:
+            self._catch_up()
         if self.count == _WARM_UP:
             self._repair_first_frames()
 
@@ -105,7 +109,7 @@ class RunningStatistics:
 
     def clone(self) -> "RunningStatistics":
         """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""
-        twin = copy.copy(self)
+        live, twin = self.moments.live, copy.copy(self)
         twin.frames = [self._blank(skew=index * 5 % 64) for index in range(self.count)]
         twin._mean, twin._comoments = self._blank(), aligned_zeros(len(self._comoments))
         pairs = [
@@ -114,7 +118,7 @@ class RunningStatistics:
             *zip(twin.frames, self.frames, strict=True),
         ]
         in_parallel(lambda pair: np.copyto(*pair), pairs)
-        twin._moments = twin._bundle(self.moments.live)
+        twin._moments = twin._bundle(live)
         return twin
 
     def with_radius(self, radius: int, fwhm: float) -> "RunningStatistics":
@@ -134,9 +138,19 @@ class RunningStatistics:
             changed[there] = True
         self._relearn(changed)
 
+    @property
+    def _waiting(self) -> int:
+        return self.count - self._caught_up
+
+    def _catch_up(self) -> None:
+        addresses = np.array([each.ctypes.data for each in self._deviations[: self._waiting]], np.int64)
+        update = partial(kernels.add_products, addresses, self.count, self._row_counts, self._comoments, self.layout)
+        in_parallel(lambda span: update(*span), self._rows)
+        self._caught_up = self.count
+
     def _repair_first_frames(self) -> None:
         """Checks each frame against the others, as later ones are checked against those before."""
-        count, mean, repaired = self.count, self._view(self._mean), self._view(self._deviation)
+        count, mean, repaired = self.count, self._view(self._mean), self._view(self._deviations[0])
         changed = np.zeros(mean.shape, bool)
         deviation, squares = self._view(self._blank()), self._view(self._blank())
         for frame in self.frames:

@@ -9,7 +9,6 @@ from astropy.table import MaskedColumn, Table
 from paco_stream.config import load_config
 from paco_stream.store import database, queries
 from paco_stream.store.filters import Filters, Quantity
-from paco_stream.store.history import StarMotion, history_of
 from paco_stream.store.marks import Mark, set_mark
 from paco_stream.store.queries import Rows, plain
 
@@ -51,6 +50,9 @@ class Archive:
 
     def history(self, target: str, motion: tuple[float, float, float] | None = None, **filters: Any) -> Table:
         """`motion` is the star's proper motion in RA and Dec, and its parallax. It fills `meta["comparisons"]`."""
+        # SciPy would double the time that a command takes to write a table.
+        from paco_stream.store.history import StarMotion, history_of
+
         found = history_of(self._config, Filters(target=target, **filters), motion and StarMotion(*motion))
         table = as_table(found.detections)
         table.meta["comparisons"] = [vars(each) | {"conclusion": each.conclusion} for each in found.comparisons]

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sql
@@ -19,6 +19,7 @@ from paco_stream.store.tables import contrast_curves, detections, fluxes, frames
 _EVERYTHING = Filters()
 _BY_TIME = (sequences.c.night, reductions.c.start_time, sequences.c.sequence_id)
 _IDS_AT_ONCE = 10_000
+_RECENT = timedelta(days=180)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ def find_sequences(config: Config, filters: Filters = _EVERYTHING, latest: int |
 
 def find_nights(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
     """Totals over the sequences that `find_sequences` gives."""
-    return _run(config, views.nights().where(*_has_a_detection(filters)), filters, latest, sequences.c.night)
+    found = _run(
+        config, views.nights().where(*_has_a_detection(filters)), filters, None, sequences.c.night.nulls_first()
+    )
+    return Rows(found.columns, found.rows[-(latest or 0) :])
 
 
 def find_curves(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
@@ -124,7 +128,13 @@ def _limit_at(separation_mas: float, filters: Filters, latest: int | None) -> tu
         .outerjoin(inner, point(inner, floor))
         .outerjoin(outer, point(outer, floor + 1))
     )
-    return query.where(*_on_limits(filters, None, contrast)), filters, latest, *_BY_TIME, first.c.channel
+    conditions = _on_limits(filters, None, contrast)
+    if near := replace(filters, min_snr=None, min_contrast=None).on_sources(None, None, contrast_curves.c.achievable):
+        # A limit is never deeper than both points beside it, and an index finds those that are deep enough.
+        pixel = sql.select(sql.func.max(reductions.alias().c.pixel_scale_mas)).scalar_subquery()
+        near.append(contrast_curves.c.separation_mas.between(separation_mas - pixel, separation_mas + pixel))
+        conditions.append(reductions.c.reduction_id.in_(sql.select(contrast_curves.c.reduction_id).where(*near)))
+    return query.where(*conditions), filters, latest, *_BY_TIME, first.c.channel
 
 
 def _on_detections(filters: Filters) -> list[Any]:
@@ -133,7 +143,7 @@ def _on_detections(filters: Filters) -> list[Any]:
 
 def _has_a_detection(filters: Filters) -> list[Any]:
     wanted = _on_detections(filters)
-    return [sql.exists().where(detections.c.reduction_id == reductions.c.reduction_id, *wanted)] if wanted else []
+    return [reductions.c.reduction_id.in_(sql.select(detections.c.reduction_id).where(*wanted))] if wanted else []
 
 
 def _on_limits(filters: Filters, separation_mas: Any, contrast: Any) -> list[Any]:
@@ -149,10 +159,18 @@ def _with_magnitudes(found: Rows) -> Rows:
 
 def _run(config: Config, query: views.Query, filters: Filters, latest: int | None, *order: Any) -> Rows:
     with reading(config) as connection:
-        query = query.where(*filters.on_sequences(connection, config.site)).limit(latest)
-        result = connection.execute(query.order_by(*(key.desc() if latest else key for key in order)))
-        names = list(result.keys())
-        rows = [dict(zip(names, row, strict=True)) for row in result]
+        if wanted := filters.on_sequences(connection, config.site):
+            # As a list, or SQLite would start from the largest table.
+            chosen = sql.select(sequences.c.sequence_id).where(*wanted).correlate(None)
+            query = query.where(sequences.c.sequence_id.in_(chosen))
+        query, found = query.order_by(*(key.desc().nulls_last() if latest else key for key in order)).limit(latest), []
+        # The last months usually fill the table, and then ten years need not be sorted.
+        if latest and (last := connection.scalar(sql.select(sql.func.max(sequences.c.night)))):
+            found = list(connection.execute(query.where(sequences.c.night.between(last - _RECENT, last))))
+        if len(found) != latest:
+            found = list(connection.execute(query))
+    names = query.selected_columns.keys()
+    rows = [dict(zip(names, row, strict=True)) for row in found]
     return Rows(
         {column.name: column.type.python_type for column in query.selected_columns}, rows[:: -1 if latest else 1]
     )

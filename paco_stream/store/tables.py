@@ -113,6 +113,7 @@ contrast_curves = Table(
     Column("channel", Text, primary_key=True),
     Column("separation_px", Double, primary_key=True),
     *_numbers("separation_mas achievable best worst oracle"),
+    Index("ix_contrast_curves_depth", "separation_mas", "achievable", "reduction_id"),
 )
 
 marks = Table(

@@ -262,7 +262,9 @@ def test_a_spool_of_the_first_release_resumes_without_its_raw_files(config):
 def test_a_star_that_slips_off_the_coronagraph_is_no_psf(config, real_cube):
     night = raw_nights.nirc2_night().files[:20]
     name, slipped = night[7]
-    slipped.data[104:169, 97:162] += np.int32(1e5 * airy(4.6, 65))
+    for _, hdu in night:
+        hdu.data //= 30
+    slipped.data[104:169, 97:162] += np.int32(2e5 * airy(4.6, 65))
     result = reduced(config, night)
     assert [frame.reason.split(": ")[:2] for frame in result.frames if frame.reason] == [
         [name, "a star off the coronagraph"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from paco_stream.paco.kernels.compiler import kernel
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
-from paco_stream.paco.kernels.vectors import LANES, at_address, load, pointer, splat, store
+from paco_stream.paco.kernels.vectors import LANES, advance, at_address, load, pointer, prefetch, splat, store
 from paco_stream.values import Doubles, Floats, Integers
 
 # Beyond this many times the typical fluctuation a value is no measurement, and its square would overflow.
@@ -24,18 +24,47 @@ def normalise(frame: Doubles, reference: Doubles, scale: float, out: Floats, top
 
 
 @kernel
-def add_deviation(deviation: Floats, count: int, moments: Moments, layout: Layout, top: int, bottom: int) -> None:
-    """Welford's update with frame number `count`, given its deviation from the mean of those before."""
+def add_deviation(
+    deviation: Floats, count: int, frame: Floats, moments: Moments, layout: Layout, top: int, bottom: int
+) -> None:
+    """Welford's update of the mean and of lag zero with frame number `count`, which is written to `frame`.
+
+    `deviation` is from the mean of those before. It is left scaled, so that its products are the co-moments' terms.
+    """
     delta, mean, sums = pointer(deviation), pointer(moments.mean), pointer(moments.comoments)
-    share, gain, lags = splat(1 / count), splat((count - 1) / count), len(layout.lag_steps)
+    share, gain, lags = splat(1 / count), splat(((count - 1) / count) ** 0.5), len(layout.lag_steps)
     for y in range(top, bottom):
-        here = y * layout.stride + MARGIN
-        for x in range(0, layout.width, LANES):
-            store(mean, here + x, load(mean, here + x) + share * load(delta, here + x))
-        for lag in range(lags):
-            row, there = (y * lags + lag) * layout.stride + MARGIN, here + layout.lag_steps[lag]
-            for x in range(0, layout.width, LANES):
-                store(sums, row + x, load(sums, row + x) + gain * load(delta, here + x) * load(delta, there + x))
+        first, squares = y * layout.stride + MARGIN, advance(sums, y * (lags - 1) * layout.stride)
+        for here in range(first, first + layout.width, LANES):
+            step, before = load(delta, here), load(mean, here)
+            store(pointer(frame), here, before + step)
+            store(mean, here, before + share * step)
+            step *= gain
+            store(delta, here, step)
+            store(squares, here, load(squares, here) + step * step)
+
+
+@kernel
+def add_products(
+    deviations: Integers, count: int, counts: Integers, comoments: Floats, layout: Layout, top: int, bottom: int
+) -> None:
+    """The other lags, from the addresses of the scaled deviations up to frame number `count`.
+
+    `counts` has the frames in each row so far, so that a call that is interrupted can be made again.
+    """
+    lags = len(layout.lag_steps)
+    for y in range(top, bottom):
+        here, new = y * layout.stride + MARGIN, deviations[len(deviations) - (count - counts[y]) :]
+        counts[y] = count
+        for lag in range(1, lags):
+            row = advance(pointer(comoments), (y * lags + lag) * layout.stride + MARGIN)
+            for address in new:
+                one = advance(at_address(address), here)
+                other = advance(one, layout.lag_steps[lag])
+                for x in range(0, layout.width, LANES):
+                    # The next row comes from memory while this one is in the nearest cache.
+                    prefetch(row, x + layout.stride)
+                    store(row, x, load(row, x) + load(one, x) * load(other, x))
 
 
 @kernel

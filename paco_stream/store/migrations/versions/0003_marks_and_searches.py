@@ -31,6 +31,7 @@ def upgrade() -> None:
         " WHERE detection_id = detections.detection_id AND channel = detections.channel)"
     )
     op.create_index("ix_detections_filters", "detections", ["reduction_id", "snr", "separation_mas", "contrast"])
+    op.create_index("ix_contrast_curves_depth", "contrast_curves", ["separation_mas", "achievable", "reduction_id"])
     op.add_column("reductions", sa.Column("n_detections", sa.Integer(), nullable=False, server_default="0"))
     op.execute(
         "UPDATE reductions SET n_detections ="

@@ -1,0 +1,80 @@
+"""The product's times through the daemon and the command line."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.table import seconds
+from paco_stream.config import Config
+from paco_stream.simulate.raw_formats import FORMATS
+from paco_stream.simulate.raw_night import RawNight
+from tests import files
+from tests.daemons import RunningDaemon
+from tests.nights import Telescope
+
+_TIMED = 12
+_START = "from paco_stream.daemon.daemon import compile_kernels; compile_kernels()"
+
+
+def night_of(case):
+    """Its last files are its last frames."""
+    frames = enumerate(zip(case.frames(), case.angles, strict=True))
+    psf = ("psf.fits", files.hdu(case.psf, IMAGETYP="psf"))
+    return [psf, *((f"{n:04d}.fits", files.hdu(frame, n, angle)) for n, (frame, angle) in frames)]
+
+
+def irdis_night():
+    form = replace(FORMATS["irdis"], planes_per_file=1)
+    night = list(RawNight(replace(form.usual, n_frames=96), form).files())
+    return sorted(night, key=lambda file: file[1].header["ESO DPR TYPE"] == "OBJECT")
+
+
+def refresh_s(case):
+    """From the frame in the spool to the verdict."""
+    with TemporaryDirectory() as folder:
+        telescope, night, times = Telescope(Config(data_dir=Path(folder, "data"))), night_of(case), []
+        telescope.observe(night[:-5], refresh=False)
+        refresh = telescope.night.refresh
+        telescope.night.refresh = lambda: times.append(seconds(refresh))
+        for file in night[-5:]:
+            telescope.observe([file], refresh=False)
+    return np.median(times)
+
+
+def latency_s(night, channel="main"):
+    """From a closed file to its map at a subscriber: the 95th percentile of the last frames."""
+    with TemporaryDirectory() as folder:
+        daemon, times = RunningDaemon(Path(folder)).start(), []
+        try:
+            daemon.put(night[:-_TIMED])
+            for count, file in enumerate(night[-_TIMED:], 96 - _TIMED):
+                daemon.expect("verdict", n_frames=count)
+                daemon.put([file])
+                times.append(seconds(lambda count=count: daemon.expect("map", n_frames=count + 1, channel=channel)))
+        finally:
+            daemon.close()
+    return np.percentile(times, 95)
+
+
+def commands_s():
+    with TemporaryDirectory() as folder:
+        daemon = RunningDaemon(Path(folder)).start()
+        try:
+            return {
+                words: min(seconds(lambda words=words: daemon.command(*words.split())) for _ in range(3))
+                for words in ("--help", "status", "query detections")
+            }
+        finally:
+            daemon.close()
+
+
+def starts_s():
+    """With an empty cache, and with a warm one."""
+    with TemporaryDirectory() as cache:
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True}
+        return [seconds(lambda: subprocess.run([sys.executable, "-c", _START], **options)) for _ in range(2)]
