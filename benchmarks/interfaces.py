@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +15,7 @@ from paco_stream.config import Config
 from paco_stream.simulate.raw_formats import FORMATS
 from paco_stream.simulate.raw_night import RawNight
 from tests import files
-from tests.daemons import RunningDaemon
+from tests.daemons import RunningDaemon, run
 from tests.nights import Telescope
 
 _TIMED = 12
@@ -65,10 +66,9 @@ def commands_s():
     with TemporaryDirectory() as folder:
         daemon = RunningDaemon(Path(folder)).start()
         try:
-            return {
-                words: min(seconds(lambda words=words: daemon.command(*words.split())) for _ in range(3))
-                for words in ("--help", "status", "query detections")
-            }
+            commands = {words: partial(daemon.command, *words.split()) for words in ("status", "query detections")}
+            commands = {"--help": partial(run, "--help", cwd=folder)} | commands
+            return {words: min(seconds(command) for _ in range(3)) for words, command in commands.items()}
         finally:
             daemon.close()
 
