@@ -7,8 +7,9 @@ READY := .venv/installed
 demo: $(READY)
 	$(BIN)/paco-stream demo
 
+# OpenBLAS's idle threads spin, and would starve the other worker.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

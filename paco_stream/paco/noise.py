@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import ndtr
 
 from paco_stream.values import Doubles, Floats, Integers, Mask
@@ -80,7 +81,9 @@ class Rings:
         kept = where.ravel()[self._sample]
         values, ring = image.ravel()[self._sample[kept]], self._sample_ring[kept]
         counts = np.bincount(ring, minlength=len(self.separations))
-        ordered = np.append(values[np.lexsort((values, ring))], np.nan)
+        # Many times faster than a lexsort: NumPy has a radix sort for short integers.
+        by_value = np.argsort(values)
+        ordered = np.append(values[by_value[np.argsort(ring.astype(np.uint16)[by_value], kind="stable")]], np.nan)
         return np.where(counts > 0, ordered[np.cumsum(counts) - (counts + 1) // 2], np.nan).astype(float)
 
     def noise(self, image: Floats, pooling: Pooling, *, robust: bool, masked: Mask | None = None) -> Noise:
@@ -99,10 +102,10 @@ class Rings:
         length = np.where(available > 0, counts / np.maximum(available, 1), 1.0)
         place = np.cumsum(length) - length / 2
         reach = pooling.reach_fwhm * self._fwhm + pooling.reach_fraction * self.separations
-        weights = np.maximum(0, 1 - np.abs(place - place[:, None]) / reach[:, None])
+        weights = _triangles(place, reach)
         per_cell = 1 + self._density * (pooling.cell_fwhm2 * self._fwhm**2 - 1)
         total = np.maximum(weights @ counts, 1e-9)
-        freedom = total**2 / np.maximum(weights**2 @ (counts * per_cell), 1e-9)
+        freedom = total**2 / np.maximum(weights.power(2) @ (counts * per_cell), 1e-9)
 
         def pooled(quantity: Doubles) -> Doubles:
             return np.asarray(weights @ np.bincount(ring, quantity, minlength=size) / total)
@@ -113,6 +116,14 @@ class Rings:
             variance = pooled(np.minimum(squares, clip**2 * variance[ring])) / _clipped_variance(clip)
         known = freedom >= _LEAST_FREEDOM
         return Noise(np.where(known, np.sqrt(variance), np.nan), np.where(known, freedom, np.nan))
+
+
+def _triangles(place: Doubles, reach: Doubles) -> sparse.csr_array:
+    """[ring, other ring]: weights that fall from 1 at a ring's own place to 0 at its reach."""
+    first, stop = np.searchsorted(place, [place - reach, place + reach])
+    starts, own = np.append(0, np.cumsum(stop - first)), np.repeat(np.arange(len(place)), stop - first)
+    other = np.arange(starts[-1]) + (first - starts[:-1])[own]
+    return sparse.csr_array((1 - np.abs(place[other] - place[own]) / reach[own], other, starts), (len(place),) * 2)
 
 
 def _clipped_variance(clip: float) -> float:

@@ -19,7 +19,7 @@ from paco_stream.paco.kernels.layout import (
 )
 from paco_stream.paco.kernels.spikes import drop_noisy, repair
 from paco_stream.paco.kernels.threads import in_parallel, spans
-from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
+from paco_stream.paco.kernels.vectors import CACHE_LINE, LANES, aligned_zeros
 from paco_stream.paco.psf import Stamps
 from paco_stream.values import Doubles, Floats, Mask
 
@@ -30,6 +30,8 @@ _MOST_MISSING = 0.25
 _PIXELS_PER_TASK = 1 << 15
 # A pass over the co-moments costs their memory traffic, so frames that come in a burst share one.
 _MOST_WAITING = 6
+# Frames are kept in blocks so large that they get huge pages, and leave no holes in the heap.
+_BLOCK_BYTES = 33 << 20
 
 
 class RunningStatistics:
@@ -38,18 +40,22 @@ class RunningStatistics:
     def __init__(self, shape: tuple[int, int], radius: int, fwhm: float) -> None:
         self.layout = lay_out(shape, radius)
         self.frames: list[Floats] = []
+        self._spare: list[Floats] = []
         self.scale = 0.0
         self._reference = np.full(shape, np.nan)
         self._missing = np.zeros(shape, np.int32)
         self._mean = self._blank()
         self._comoments = aligned_zeros(comoments_size(self.layout))
-        self._deviations = [self._blank(skew=slot * 5) for slot in range(_MOST_WAITING)]
+        self._deviations = self._blanks(_MOST_WAITING)
         self._caught_up, self._row_counts = 0, np.zeros(shape[0], np.int64)
         """The frames that the co-moments have. Lag zero has all, and the deviations of the others wait."""
         self._moments: Moments | None = None
         self._rows = spans(0, shape[0], max(1, _PIXELS_PER_TASK // shape[1]))
         # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
         self._sharpness = max(2.0, 2 * (2 ** (8 / fwhm**2) - 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_spare": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy must not keep the addresses of the original's frames."""
@@ -75,8 +81,8 @@ class RunningStatistics:
         """Takes a writable C-ordered frame, and leaves it unchanged."""
         # Until two frames differ there are only zeros to keep, whatever the scale.
         self.scale = self.scale or _scale_of(frame, self._reference)
-        # Frames start at different cache lines, or the same pixel of each would compete for one cache set.
-        kept = self._blank(skew=self.count * 5 % 64)
+        self._spare = self._spare or self._blanks(min(-(-_BLOCK_BYTES // self._mean.nbytes), 128))
+        kept = self._spare.pop(0)
         deviation = self._deviations[self._waiting]
         values, mean, repaired = self._view(kept), self._view(self._mean), self._view(deviation)
         rows = self._rows
@@ -110,7 +116,7 @@ class RunningStatistics:
     def clone(self) -> "RunningStatistics":
         """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""
         live, twin = self.moments.live, copy.copy(self)
-        twin.frames = [self._blank(skew=index * 5 % 64) for index in range(self.count)]
+        twin.frames = self._blanks(self.count)
         twin._mean, twin._comoments = self._blank(), aligned_zeros(len(self._comoments))
         pairs = [
             (twin._comoments, self._comoments),
@@ -191,8 +197,13 @@ class RunningStatistics:
     def _squares(self) -> Floats:
         return squared_deviations(self._comoments, self.layout)
 
-    def _blank(self, skew: int = 0) -> Floats:
-        return aligned_zeros(image_size(self.layout), skew)
+    def _blank(self) -> Floats:
+        return aligned_zeros(image_size(self.layout))
+
+    def _blanks(self, count: int) -> list[Floats]:
+        # An odd number of cache lines apart, or the same pixel of each would compete for one cache set.
+        size = image_size(self.layout)
+        return list(aligned_zeros(count * (size // CACHE_LINE | 1) * CACHE_LINE).reshape(count, -1)[:, :size])
 
     def _view(self, image: Floats) -> Floats:
         return pixels(image, self.layout)

@@ -35,6 +35,14 @@ def _crossing(start: float, slope: float, low: float, high: float, first: int, s
     return max(first, min(enter, leave)), min(stop, max(enter, leave))
 
 
+@helper
+def _rows_near(band: Band, rows: int, turns: Doubles, t: int, sky: Floats, top: int, bottom: int) -> tuple[int, int]:
+    """Narrows range(top, bottom) to the sky rows that may cross the band in frame t."""
+    rise = turns[t, 3] * sky.shape[1]
+    low, high = band.top - 2 + min(rise, 0.0), band.top + rows + 2 + max(rise, 0.0)
+    return _crossing(turns[t, 1], turns[t, 2], low, high, top, bottom)
+
+
 @kernel
 def add_interpolated(band: Band, rows: int, width: int, turns: Doubles, sky: Floats, top: int, bottom: int) -> None:
     """Algorithm 2. sky[y, x] += (c, usable, first score, second score), interpolated between the band's rows."""
@@ -45,7 +53,8 @@ def add_interpolated(band: Band, rows: int, width: int, turns: Doubles, sky: Flo
     rights, ups = np.empty(sky.shape[1], np.float32), np.empty(sky.shape[1], np.float32)
     for t in range(count):
         cos, sin, scores = turns[t, 2], turns[t, 3], advance(pointer(band.scores), 2 * t * padded_width)
-        for y in range(top, bottom):
+        lowest, highest = _rows_near(band, rows, turns, t, sky, top, bottom)
+        for y in range(lowest, highest):
             u0, v0 = turns[t, 0] + sin * y, turns[t, 1] + cos * y
             first, stop = _crossing(v0, -sin, float(band.top), float(band.top + rows - 1), 0, sky.shape[1])
             if first >= stop:
@@ -79,7 +88,8 @@ def add_nearest(
     entries, steps, per_phase = band.precision.shape[2], phases.shape[0], phases.shape[2]
     for t in range(count):
         cos, sin = turns[t, 2], turns[t, 3]
-        for y in range(top, bottom):
+        lowest, highest = _rows_near(band, rows, turns, t, sky, top, bottom)
+        for y in range(lowest, highest):
             u0, v0 = turns[t, 0] + sin * y + 0.5, turns[t, 1] + cos * y + 0.5
             first, stop = _crossing(v0, -sin, float(band.top), float(band.top + rows), 0, sky.shape[1])
             first, stop = _crossing(u0, cos, 0.0, width - 1.0, first, stop)
@@ -111,7 +121,8 @@ def add_information(band: Band, rows: int, width: int, turns: Doubles, sky: Floa
     padded_width, entries = band.precision.shape[1:]
     for t in range(len(turns)):
         cos, sin = np.float32(turns[t, 2]), np.float32(turns[t, 3])
-        for y in range(top, bottom):
+        lowest, highest = _rows_near(band, rows, turns, t, sky, top, bottom)
+        for y in range(lowest, highest):
             u0, v0 = turns[t, 0] + turns[t, 3] * y + 0.5, turns[t, 1] + turns[t, 2] * y + 0.5
             first, stop = _crossing(v0, -turns[t, 3], float(band.top), float(band.top + rows), 0, sky.shape[1])
             first, stop = _crossing(u0, turns[t, 2], 0.0, width - 1.0, first, stop)

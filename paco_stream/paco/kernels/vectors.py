@@ -27,10 +27,10 @@ _POINTER = types.CPointer(types.float32)
 _INT = ir.IntType(32)
 
 
-def aligned_zeros(size: int, skew: int = 0) -> Floats:
-    """A flat float32 array that starts `skew` cache lines after a line boundary."""
-    raw = np.zeros(size + (skew + 1) * CACHE_LINE, np.float32)
-    start = -(raw.ctypes.data // 4) % CACHE_LINE + skew * CACHE_LINE
+def aligned_zeros(size: int) -> Floats:
+    """A flat float32 array that starts on a cache line."""
+    raw = np.zeros(size + CACHE_LINE, np.float32)
+    start = -(raw.ctypes.data // 4) % CACHE_LINE
     return raw[start : start + size]
 
 
