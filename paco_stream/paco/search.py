@@ -80,7 +80,7 @@ class Survey:
 def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Sequence[Removed] = ()) -> Survey:
     """Searches with Algorithm 2, or with Algorithm 1 if `full`."""
     rings, count = scene.rings, scene.statistics.count
-    sums = fast_sums(scene.statistics, scene.field, scene.optics.templates)
+    sums = fast_sums(scene.statistics, scene.field, scene.optics.templates, whitened=not full)
     a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, 1) if full else (sums.a, sums.b)
     enough = scene.searchable(scene.diversity, count)
     # The frames that miss a position also feed its mean. The less the field turns, the more that changes its noise.

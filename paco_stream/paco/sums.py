@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -32,8 +33,8 @@ class FastSums:
     """How many frames saw each position."""
 
 
-def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates) -> FastSums:
-    """Algorithm 2."""
+def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates, whitened: bool = True) -> FastSums:
+    """Algorithm 2. Unless `whitened`, a and b are left at zero."""
     layout, turns = statistics.layout, field.turns()
     sky = np.zeros((layout.height, layout.width, 4), np.float32)
     _sweep(
@@ -41,6 +42,7 @@ def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates)
         templates,
         entries=2,
         shared_rows=1,
+        whitened=whitened,
         sky_rows=len(sky),
         derotate=lambda band, rows, span: add_interpolated(band, rows, layout.width, turns, sky, *span),
     )
@@ -88,6 +90,7 @@ def _sweep(
     derotate: Callable[[Band, int, tuple[int, int]], None],
     shared_rows: int = 0,
     scored: bool = True,
+    whitened: bool = True,
 ) -> None:
     """Scores the detector band by band. Interpolation needs each band to repeat `shared_rows` of the one before."""
     layout, moments = statistics.layout, statistics.moments
@@ -106,7 +109,8 @@ def _sweep(
 
     def process(top: int, bottom: int) -> None:
         band, solved = Band(top - shared_rows, scores, precision), (top, min(bottom, last))
-        in_parallel(lambda tile: score_tile(moments, layout, templates, fits, solved, tile, spaces[tile], band), tiles)
+        score = partial(score_tile, moments, layout, templates, fits, solved)
+        in_parallel(lambda tile: score(tile, spaces[tile], band, whitened), tiles)
         rows = bottom - band.top
         for array in (scores, precision):
             array[last - band.top : rows] = 0

@@ -86,6 +86,8 @@ def add_nearest(
     """
     _, count, pairs, padded_width, _ = band.scores.shape
     entries, steps, per_phase = band.precision.shape[2], phases.shape[0], phases.shape[2]
+    columns, lines = np.empty(sky.shape[1], np.int32), np.empty(sky.shape[1], np.int32)
+    shifts = np.empty(sky.shape[1], np.int32)
     for t in range(count):
         cos, sin = turns[t, 2], turns[t, 3]
         lowest, highest = _rows_near(band, rows, turns, t, sky, top, bottom)
@@ -93,12 +95,14 @@ def add_nearest(
             u0, v0 = turns[t, 0] + sin * y + 0.5, turns[t, 1] + cos * y + 0.5
             first, stop = _crossing(v0, -sin, float(band.top), float(band.top + rows), 0, sky.shape[1])
             first, stop = _crossing(u0, cos, 0.0, width - 1.0, first, stop)
-            out = advance(pointer(sky), 2 * y * sky.shape[1])
-            for x in range(first, stop):
-                u, v = u0 + cos * x, v0 - sin * x - band.top
-                column, line = int(u), min(int(v), rows - 1)
-                phase = min(int((v - line) * steps), steps - 1) * steps + int((u - column) * steps)
-                factors = advance(pointer(phases), phase * per_phase)
+            for n in range(stop - first):
+                u, v = u0 + cos * np.int32(first + n), v0 - sin * np.int32(first + n) - band.top
+                column, line = np.int32(u), min(np.int32(v), np.int32(rows - 1))
+                phase = min(np.int32((v - line) * steps), np.int32(steps - 1)) * steps + np.int32((u - column) * steps)
+                columns[n], lines[n], shifts[n] = column, line, phase * per_phase
+            out = advance(pointer(sky), 2 * (y * sky.shape[1] + first))
+            for n in range(stop - first):
+                column, line, factors = columns[n], lines[n], advance(pointer(phases), shifts[n])
                 record = advance(pointer(band.precision), (line * padded_width + column) * entries)
                 a = splat_four(0)
                 for entry in range(0, entries, 4):
@@ -108,8 +112,8 @@ def add_nearest(
                 for pair in range(pairs):
                     b += scores[0] * factors[entries + 2 * pair] + scores[1] * factors[entries + 2 * pair + 1]
                     scores = advance(scores, 2 * padded_width)
-                out[2 * x] += lane_sum(a)
-                out[2 * x + 1] += b
+                out[2 * n] += lane_sum(a)
+                out[2 * n + 1] += b
 
 
 @kernel

@@ -84,8 +84,12 @@ def score_tile(
     columns: tuple[int, int],
     space: Workspace,
     band: Band,
+    whitened: bool,
 ) -> None:
-    """Fills a tile of the band. `fits[x]` is 1 where a patch lies between the frame's sides."""
+    """Fills a tile of the band. `fits[x]` is 1 where a patch lies between the frame's sides.
+
+    Unless `whitened`, no patch is solved, and only the fixed filter scores.
+    """
     number, size = templates.solved.shape
     _, count, pairs, padded_width, _ = band.scores.shape
     entries, lags = band.precision.shape[2], len(layout.lag_steps)
@@ -95,13 +99,13 @@ def score_tile(
             here = y * layout.stride + MARGIN + x
             sums = advance(pointer(moments.comoments), y * lags * layout.stride + MARGIN + x)
             # The next row reads one new line from each of hundreds of images: too many streams for the hardware.
-            for lag in range(lags):
+            for lag in range(lags * whitened):
                 below = layout.radius + 1 - (layout.lag_steps[lag] + MARGIN) // layout.stride
                 prefetch(sums, (below * lags + lag) * layout.stride)
             for i in range(size):
                 store(live, i * LANES, load(pointer(moments.live), here + layout.steps[i]))
             usable = measurable(live, templates.psf) * load(pointer(fits), x)
-            gain = solve(sums, layout.places, count, templates.solved, usable, space)
+            gain = solve(sums, layout.places, count, templates.solved, usable, space) if whitened else splat(0)
 
             record = advance(pointer(band.precision), ((y - band.top) * padded_width + x) * entries)
             for m in range(number):
