@@ -60,6 +60,8 @@ class SequenceReport(SequenceInfo):
 
     state: Literal["started", "finished"]
     n_frames: int
+    first_mid_time: datetime | None = None
+    """When it starts: that of its earliest frame so far."""
     reduction_id: int | None = None
     n_detections: int | None = None
 

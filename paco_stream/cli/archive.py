@@ -11,6 +11,7 @@ from paco_stream.cli.export import Format, deliver, encoded
 from paco_stream.cli.printing import DETECTION_COLUMNS, table_text
 from paco_stream.errors import InputError
 
+_NO_HISTORY = "No detections with a date and a pixel scale."
 _HISTORY_COLUMNS = (
     {"source": "{source}"}
     | {name: cell for name, cell in DETECTION_COLUMNS.items() if name not in ("target", "sep (px)", "contrast")}
@@ -36,7 +37,7 @@ def report(
 
     settings = options.configure(config, data_dir)
     if (made := night_report(settings, night)) is None:
-        print("No sequences, so no report.")
+        print("No sequences with that night's date, so no report.")
         return
     path = output or settings.data_dir / "reports" / f"{made[0]}.html"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,16 +76,16 @@ def history(
         for each in found.comparisons
         if source in (None, each.source)
     ]
-    if found.missing_errors:
+    if found.missing_errors and rows.rows:
         notes.append(f"The errors are too small: some reductions have no {', '.join(found.missing_errors)}.")
     if form == "orbitize":
         deliver(encoded(rows := found.for_orbitize(source), Format.CSV), output)
     elif (chosen := Format.chosen(form and Format(form), output)) is not Format.TABLE:
         deliver(encoded(rows, chosen), output, is_binary=chosen is Format.FITS)
     else:
-        lines = [table_text(_HISTORY_COLUMNS, rows.rows, "No detections."), *notes, ""]
+        lines = [table_text(_HISTORY_COLUMNS, rows.rows, _NO_HISTORY), *notes, ""]
         return deliver("\n".join(lines).encode(), output)
-    for note in notes if rows.rows else ["No detections."]:
+    for note in notes if rows.rows else [_NO_HISTORY]:
         print(note, file=sys.stderr)
 
 

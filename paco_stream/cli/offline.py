@@ -67,7 +67,8 @@ def reduce(
 
     failures = []
     with _progress_bar() as progress:
-        for outcome in reduce_path(path, settings, options.supplied(angles, target, start), progress, scheduler):
+        supplied = options.supplied(angles, target, start)
+        for outcome in reduce_path(path, settings, supplied, progress, scheduler, exclude or ()):
             if isinstance(outcome, FileReport):
                 print(printable(f"rejected {outcome.reason}"), file=sys.stderr)
             elif isinstance(outcome, Failure):

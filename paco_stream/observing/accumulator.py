@@ -44,6 +44,7 @@ class Accumulator:
     def __init__(self, spool: Spool, settings: Settings, hindsight: Hindsight) -> None:
         config, frames = settings.config, spool.frames()
         self.spool, self._settings, self.hindsight = spool, settings, hindsight
+        self.excluded = tuple(dict.fromkeys(config.sequence.exclude + spool.excluded))
         self._plan = self._plan_for(frames)
         self.reducer = Reducer(spool, settings, self._plan)
         self.info = info = self.reducer.grid.describe(spool.info)
@@ -128,7 +129,7 @@ class Accumulator:
         return Grouping.of([frame.angle_deg for frame in frames], turn_deg, room)
 
     def _fault_on_paper(self, frame: SpooledFrame) -> str | None:
-        pattern = excluded_by(frame, self._settings.config.sequence.exclude)
+        pattern = excluded_by(frame, self.excluded)
         return f"excluded by {pattern}" if pattern else frame.details.fault
 
     def _add(self, frame: SpooledFrame, following: SpooledFrame | None) -> None:

@@ -43,10 +43,12 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
     half = timedelta(seconds=accepted[0].integrations * (info.exposure_s or 0) / 2)
     scale_error = config.instrument.pixel_scale_error_mas
     center_error_px = accumulator.reducer.center_error_px
+    used = config.science_settings(spool.read_with)
+    used["sequence"]["exclude"] = list(accumulator.excluded)
     reduction = Reduction(
         sequence=info,
         version=version("paco-stream"),
-        settings=config.science_settings(spool.read_with),
+        settings=used,
         frames=accumulator.reports,
         n_frames=accumulator.n_frames,
         rotation_deg=paco.rotation_deg,

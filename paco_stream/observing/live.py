@@ -58,7 +58,8 @@ class LiveSequence:
         self._unannounced: set[str] = set()
         self._announced: dict[tuple[str, int | None], bool] = {}
         self._best_snr = self._file_s = 0.0
-        emit(SequenceReport(**dict(self._accumulator.info), state="started", n_frames=self.n_frames))
+        info, first = self._accumulator.info, self._accumulator.reports[0].mid_time
+        emit(SequenceReport(**dict(info), state="started", n_frames=self.n_frames, first_mid_time=first))
 
     @property
     def n_frames(self) -> int:

@@ -15,7 +15,7 @@ from paco_stream.observing.live import LiveSequence
 from paco_stream.observing.membership import same_target
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.sorter import Sorter
-from paco_stream.observing.spool import Spool
+from paco_stream.observing.spool import Spool, root_in
 from paco_stream.records import Update
 
 
@@ -32,7 +32,7 @@ class Night:
         pulse: Callable[[], None] = lambda: None,
     ) -> None:
         self._settings, self._emit, self._reduce, self._clock, self._pulse = settings, emit, reduce, clock, pulse
-        self.sorter = Sorter(settings.config.data_dir / "spool", settings.config, reader, emit)
+        self.sorter = Sorter(root_in(settings.config.data_dir), settings.config, reader, emit)
         self._next_goal: Goal | None = None
         self._to_end: list[Spool] = []
         self._refusal: str | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import math
 import shutil
@@ -25,6 +26,7 @@ from paco_stream.records import FileReport, Record, SequenceInfo
 _log = logging.getLogger(__name__)
 
 Stage = Literal["ended", "reduced"]
+_EXCLUDED = "excluded.json"
 
 
 class SpooledFile(Record):
@@ -91,6 +93,16 @@ def frames_of(file: SpooledFile) -> list[SpooledFrame]:
     planes, counts = file.firsts or range(len(file.arrays)), file.counts or [1] * len(file.arrays)
     columns = zip(planes, counts, file.arrays, file.mid_times, file.angles_deg, strict=False)
     return [SpooledFrame(file.path, *each, file.details) for each in columns]
+
+
+def root_in(data_dir: Path) -> Path:
+    return data_dir / "spool"
+
+
+def note_exclusions(data_dir: Path, sequence_id: str, patterns: tuple[str, ...]) -> None:
+    """If a daemon keeps that sequence, so that a late file does not bring the frames back."""
+    if (folder := root_in(data_dir) / sequence_id).is_dir():
+        Disk().write(folder / _EXCLUDED, json.dumps(patterns))
 
 
 class _Heading(Record):
@@ -204,6 +216,11 @@ class Spool:
     @goal.setter
     def goal(self, goal: Goal) -> None:
         self.disk.write(self.folder / "goal.json", goal.model_dump_json())
+
+    @property
+    def excluded(self) -> tuple[str, ...]:
+        """What `reduce` last left out of the sequence."""
+        return tuple(json.loads(self._note(_EXCLUDED) or "[]"))
 
     @property
     def age_s(self) -> float:

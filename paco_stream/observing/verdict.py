@@ -126,8 +126,8 @@ class _Case:
         gave_up = self._previous in ("out_of_reach", "diminishing_returns")
         if np.isnan(self._at_worst if gave_up else self._expected):
             return None
-        aim = f"{self._depth.wanted:.1f}" if _shortfall(self._depth) > -_REACHED_MARGIN_MAG else "the goal"
-        latest = f"to {self._at_worst:.0f}" if np.isfinite(self._at_worst) else "or more"
+        aim = f"{self._depth.wanted:.1f}" if _shortfall(self._depth) > _REACHED_MARGIN_MAG else "the goal"
+        latest = f"to {max(self._at_worst, 1):.0f}" if np.isfinite(self._at_worst) else "or more"
         when = f"in about {max(self._expected, 1):.0f} min ({self._at_best:.0f} {latest})"
         return Decision(
             "keep_observing", f"Keep observing: {self._standing} now, {aim} {when}", self._minutes, self._limit

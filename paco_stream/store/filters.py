@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from numbers import Real
 from typing import Any, TypeAlias
 
 import sqlalchemy as sql
@@ -147,13 +148,13 @@ def _within(cone: str | tuple[Quantity, Quantity, Quantity]) -> list[Any]:
 
 
 def _number(value: float | None, name: str, most: float) -> float | None:
-    if value is not None and not 0 <= value <= most:
+    if value is not None and not (isinstance(value, Real) and 0 <= value <= most):
         form = "a flux ratio such as 1e-5" if most == 1 else "a number such as 5"
-        raise InputError(f"{name} = {value} is not {form}")
-    return value
+        raise InputError(f"{name} = {value!r} is not {form}")
+    return value and float(value)
 
 
 def _text(value: str) -> str:
-    if not value.isprintable():
+    if not str(value).isprintable():
         raise InputError(f"{value!r} holds characters that no name has")
-    return value
+    return str(value)

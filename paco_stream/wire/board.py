@@ -151,7 +151,7 @@ class Board:
         """By the frames' headers."""
         times = [
             each.data[key]
-            for topic, key in (("frame", "mid_time"), ("verdict", "observed_at"))
+            for topic, key in (("sequence", "first_mid_time"), ("frame", "mid_time"), ("verdict", "observed_at"))
             for each in self.all(topic)
         ]
         return timestamp(min(filter(None, times))) if any(times) else None
@@ -221,5 +221,7 @@ def _headline_of(verdict: Data) -> Headline:
     reason = verdict["reason"].removeprefix(f"{_TITLES[state]}: ")
     if not minutes or state == "data_problem":
         return Headline(state, _TITLES[state], reason)
-    band = "" if low is None else f"{low:.0f} to {high:.0f} min" if high is not None else f"{low:.0f} min or more"
+    band = (
+        "" if low is None else f"{low:.0f} to {max(high, 1):.0f} min" if high is not None else f"{low:.0f} min or more"
+    )
     return Headline(state, _TITLES[state], reason, f"{max(minutes, 1):.0f} min", band)

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
 from functools import partial
@@ -12,10 +12,12 @@ from pathlib import Path
 from rich.progress import Progress
 
 from paco_stream.config import Config
-from paco_stream.errors import PacoStreamError
+from paco_stream.errors import InputError, PacoStreamError
 from paco_stream.ingest.instruments.generic import Supplied
+from paco_stream.observing.exclusion import matches
 from paco_stream.observing.final import FinalResult, final_pass
 from paco_stream.observing.settings import Settings
+from paco_stream.observing.spool import note_exclusions
 from paco_stream.records import FileReport, Reduction, Report, SequenceInfo
 from paco_stream.store import database, queries
 from paco_stream.store.filters import Filters
@@ -44,11 +46,23 @@ class Skipped:
 
 
 def reduce_path(
-    path: Path, config: Config, supplied: Supplied, progress: Progress, scheduler: str | None = None
+    path: Path,
+    config: Config,
+    supplied: Supplied,
+    progress: Progress,
+    scheduler: str | None = None,
+    excluded: Sequence[str] = (),
 ) -> Iterator[Reduction | Failure | Skipped | FileReport]:
-    """Yields what becomes of each sequence once that is stored, and each file that is rejected."""
+    """Yields what becomes of each sequence once that is stored, and each file that is rejected.
+
+    `excluded` are the patterns that were typed for this run. One that names no frame raises InputError.
+    """
     settings = Settings.load(config)
     jobs, left = plan_jobs(path, config, supplied, partial(progress.track, description="headers"))
+    science = [arrival.info for job in jobs for arrival, _ in job.arrivals if arrival.info.kind == "science"]
+    for pattern in excluded:
+        if not any(matches(pattern, info.path, 0, info.count) for info in science):
+            raise InputError(f"--exclude {pattern} names no science frame in {path}")
     with database.writing(config) as engine:
         store_reports(engine, left)
         yield from (file for file in left if file.state == "rejected")
@@ -75,6 +89,7 @@ def reduce_path(
                     continue
                 reduction = write_products(config.data_dir, result.reduction, result.maps, result.snr)
                 store_reduction(engine, reduction)
+                note_exclusions(config.data_dir, job.info.sequence_id, tuple(excluded))
                 with journal.open("a") as lines:
                     print(job.fingerprint, file=lines)
                 _draw(config, reduction, result)

@@ -94,6 +94,18 @@ def test_sigterm_in_a_burst_leaves_the_sequence_and_its_goal_resumable_and_a_sec
     verdict = daemon.expect("verdict", n_frames=24)
     assert (verdict["sequence_id"], verdict["goal"]["min_rotation_deg"]) == (sequence_id, 77)
     assert daemon.sql("SELECT count(*) FROM reductions") == [(0,)]
+    first_frame, resumed = daemon.expect("frame"), daemon.ask({"command": "snapshot", "topics": ["sequence"]})
+    assert resumed["messages"][-1]["data"]["first_mid_time"] == first_frame["mid_time"]
+
+
+def test_frames_that_reduce_left_out_stay_out_when_a_late_file_reopens_their_sequence(daemon):
+    daemon.start().put(NIGHT[:-1])
+    daemon.command("finish")
+    assert "names no science frame" in daemon.command("reduce", daemon.raw, "--exclude", "typo*", code=1)
+    daemon.command("reduce", daemon.raw, "--exclude", NIGHT[3][0])
+    daemon.put(NIGHT[-1:])
+    daemon.command("finish")
+    assert daemon.sql("SELECT n_frames, n_rejected FROM current_sequences") == [(23, 1)]
 
 
 def test_sigterm_stops_a_daemon_that_is_stuck_on_a_file(daemon):
