@@ -2,6 +2,7 @@
 
 import resource
 from dataclasses import dataclass
+from functools import partial
 
 import numba
 import numpy as np
@@ -59,8 +60,19 @@ def in_a_burst(case):
     """`adds` has each frame's time, and `memory` is in GB."""
     paco, frames = case.paco(), zip(case.frames(), case.angles, strict=True)
     adds = [seconds(lambda each=each: paco.add(*each)) for each in frames]
-    whole = sum(adds) + seconds(paco.fast_map)
-    return {"adds": adds, "whole": whole, "sums": sums_s(paco), "memory": peak_memory_gb()}
+    paco.fast_map()
+    return {"adds": adds, "sums": sums_s(paco), "memory": peak_memory_gb()}
+
+
+def whole_cube_s(case):
+    cube = list(case.frames())
+
+    def reduce(paco):
+        for frame, angle in zip(cube, case.angles, strict=True):
+            paco.add(frame, angle)
+        paco.fast_map()
+
+    return min(seconds(partial(reduce, case.paco())) for _ in range(3))
 
 
 def to_the_end(case):

@@ -1,8 +1,8 @@
 """The product's times through the daemon and the command line."""
 
 import os
-import subprocess
-import sys
+import socket
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,6 @@ from tests.daemons import RunningDaemon, run
 from tests.nights import Telescope
 
 _TIMED = 12
-_START = "from paco_stream.daemon.daemon import compile_kernels; compile_kernels()"
 
 
 def night_of(case):
@@ -74,7 +73,19 @@ def commands_s():
 
 
 def starts_s():
-    """With an empty cache, and with a warm one."""
-    with TemporaryDirectory() as cache:
-        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True}
-        return [seconds(lambda: subprocess.run([sys.executable, "-c", _START], **options)) for _ in range(2)]
+    """Until the daemon tells systemd that it is ready: with an empty cache, and with a warm one."""
+    with TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := f"{folder}/notify")
+        systemd.settimeout(120)
+        daemon, times = RunningDaemon(Path(folder)), []
+
+        def start():
+            daemon.start(wait=False, env=os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache", "NOTIFY_SOCKET": address})
+            while b"READY=1" not in systemd.recv(4096):
+                pass
+
+        with closing(daemon):
+            for _ in range(4):
+                times.append(seconds(start))
+                daemon.stop()
+    return times[0], np.median(times[1:])

@@ -40,7 +40,7 @@ def against(name, ours_s, theirs_s, whose, least=0, more=""):
 
 def rows():
     baseline = apart(baselines.numpy_s, LARGE, False)
-    bursts = {case: apart(cases.in_a_burst, case) for case in (LARGE, *OTHERS, TINY)}
+    bursts = {case: apart(cases.in_a_burst, case) for case in (LARGE, *OTHERS)}
 
     def timed(name, measured_s, nominal_s):
         return within(name, measured_s, float(f"{nominal_s * baseline / _NOMINAL_S:.2g}"))
@@ -50,8 +50,13 @@ def rows():
         least, floor = 70 if case == LARGE else 40 * (min(case.shape) >= 256), baselines.floor_s(case)
         yield against(f"a and b, {case}", bursts[case]["sums"], theirs, "NumPy", least, f"; floor {floor:.2g} s")
     yield against("two threads against one", bursts[LARGE]["sums"], bursts[ALONE]["sums"], "one", 1.8)
-    yield against(f"a whole cube, {SMALL}", bursts[SMALL]["whole"], apart(baselines.vip_pca_s, SMALL), "VIP's PCA", 8)
-    yield against(f"a whole cube, {TINY}", bursts[TINY]["whole"], apart(baselines.vip_paco_s, TINY), "VIP's FastPACO")
+    for case, work, name, least in (
+        (SMALL, baselines.vip_pca_s, "PCA", 8),
+        (TINY, baselines.vip_paco_s, "FastPACO", 0),
+    ):
+        yield against(
+            f"a whole cube, {case}", apart(cases.whole_cube_s, case), apart(work, case), f"VIP's {name}", least
+        )
 
     large = apart(cases.to_the_end, LARGE)
     yield against("`fast_map()`, with its searches", large["map"], baseline, "NumPy")
@@ -60,7 +65,9 @@ def rows():
     yield timed("a whole refresh at 256²", apart(interfaces.refresh_s, SMALL), 0.3)
     yield timed("the final search, with 10 sources", large["final"], 10)
     yield timed("`add`, on average", np.mean(bursts[LARGE]["adds"][5:]), 0.015)
-    early, late = (np.mean(bursts[LONG]["adds"][part]) for part in (np.s_[5:65], np.s_[-60:]))
+    # By sixes, since that many share a pass over the co-moments.
+    sixes = np.reshape(bursts[LONG]["adds"][-990:], (-1, 6)).sum(axis=1)
+    early, late = np.median(sixes[:10]), np.median(sixes[-10:])
     yield "`add` at 256², frame 1,000 over frame 10", f"{late / early:.2f}", "1.2", late <= 1.2 * early
     yield "peak memory while live", f"{large['memory']:.2f} GB", "1.3 GB", large["memory"] <= 1.3
     growth = (bursts[LONG]["memory"] - bursts[SMALL]["memory"]) / ((LONG.count - SMALL.count) * 4e-9 * 256**2)

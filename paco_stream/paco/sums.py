@@ -16,7 +16,7 @@ from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.templates import SubpixelBasis
 from paco_stream.values import Floats
 
-_BAND_BYTES = 20 << 20
+_BAND_BYTES = 10 << 20
 _TILE_WIDTH = 256
 _SKY_ROWS = 32
 
