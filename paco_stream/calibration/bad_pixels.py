@@ -15,8 +15,8 @@ _DARKEST_SHARE, _BRIGHTEST_SHARE = 0.95, 0.75
 _PEELS = 6
 _NEIGHBOURS = np.array([(dy, dx) for dy in range(-2, 3) for dx in range(-2, 3) if dy or dx])
 _LEAST_NEIGHBOURS = 8
-# With this much, a prediction is about as noisy as a good pixel.
-_NOISE_SHARE = 1e-3
+# Less would follow speckles more closely, and make a prediction noisier than a good pixel.
+_NOISE_SHARE = 2e-3
 _ROWS = 64
 
 
