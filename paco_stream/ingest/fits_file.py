@@ -39,11 +39,7 @@ def open_fits(path: Path) -> Iterator[Any]:
     except EOFError:
         raise IncompleteFileError(f"{path.name}: it is truncated") from None
     except (OSError, ValueError, TypeError, KeyError, IndexError, zlib.error, fits.VerifyError) as error:
-        # A folder that has gone, or a right that is missing, may come back.
-        kind = (
-            UnavailableError if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) else InputError
-        )
-        raise kind(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        raise _kind_for(error)(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
 def image_of(hdus: Any, *, but: str = "") -> Any:
@@ -80,8 +76,9 @@ def read_angles(path: Path) -> Doubles:
         lines = [line.partition("#")[0].strip() for line in path.read_text("utf-8-sig").splitlines()]
         return np.array([float(line) for line in lines if line])
     except (OSError, ValueError) as error:
-        # A folder that has gone, or a right that is missing, may come back.
-        kind = (
-            UnavailableError if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) else InputError
-        )
-        raise kind(f"{path}: cannot be read as one angle a line: {error}") from None
+        raise _kind_for(error)(f"{path}: cannot be read as one angle a line: {error}") from None
+
+
+def _kind_for(error: Exception) -> type[InputError]:
+    """A folder that has gone, or a right that is missing, may come back."""
+    return UnavailableError if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) else InputError
