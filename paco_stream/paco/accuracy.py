@@ -11,8 +11,8 @@ from paco_stream.values import AccuracyMaps, Floats
 def accuracy_maps(scene: Scene) -> AccuracyMaps:
     templates = gradient_templates(scene.optics.psf, scene.optics.offsets)
     fisher = information_sums(scene.statistics, scene.field, templates)
-    ff: Floats = np.where(fisher[..., 0] > 0, fisher[..., 0], np.nan)
-    fx, xx, fy, xy, yy = np.moveaxis(fisher[..., 1:] / ff[..., None], -1, 0)
+    ff: Floats = np.where(fisher[0] > 0, fisher[0], np.nan)
+    fx, xx, fy, xy, yy = (entry / ff for entry in fisher[1:])
     # Cofactors of the matrix scaled to a first entry of 1, whose products stay within float32's range.
     flux, x, y = xx * yy - xy * xy, yy - fy * fy, xx - fx * fx
     flux_x, flux_y, x_y = fy * xy - fx * yy, fx * xy - fy * xx, fx * fy - xy

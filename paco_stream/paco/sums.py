@@ -1,24 +1,24 @@
-"""The sums a and b over the whole map, a band of detector rows at a time."""
+"""The sums a and b over the whole map, a tile of the detector at a time."""
 
-from collections.abc import Callable
+import threading
 from dataclasses import dataclass
-from functools import partial
+from itertools import product
 
 import numpy as np
 
 from paco_stream.paco.field import Field
 from paco_stream.paco.kernels.cholesky import workspace
-from paco_stream.paco.kernels.derotation import add_information, add_interpolated, add_nearest
-from paco_stream.paco.kernels.scores import Band, Templates, score_tile
-from paco_stream.paco.kernels.threads import in_parallel, spans
+from paco_stream.paco.kernels.derotation import INFORMATION, INTERPOLATED, NEAREST, derotate_tile
+from paco_stream.paco.kernels.layout import Layout
+from paco_stream.paco.kernels.scores import Bounds, Templates, TILE_HEIGHT, TILE_WIDTH, blank_tile, solve_tile
+from paco_stream.paco.kernels.sky import CELL, Footprint, add_footprint, claim_cells
+from paco_stream.paco.kernels.threads import in_order, in_parallel, spans
 from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
 from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.templates import SubpixelBasis
 from paco_stream.values import Floats
 
-_BAND_BYTES = 10 << 20
-_TILE_WIDTH = 256
-_SKY_ROWS = 32
+_NO_PHASES = np.zeros((0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -35,88 +35,74 @@ class FastSums:
 
 def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates, whitened: bool = True) -> FastSums:
     """Algorithm 2. Unless `whitened`, a and b are left at zero."""
-    layout, turns = statistics.layout, field.turns()
-    sky = np.zeros((layout.height, layout.width, 4), np.float32)
-    _sweep(
-        statistics,
-        templates,
-        entries=2,
-        shared_rows=1,
-        whitened=whitened,
-        sky_rows=len(sky),
-        derotate=lambda band, rows, span: add_interpolated(band, rows, layout.width, turns, sky, *span),
-    )
-    a, frames, b, linear = in_parallel(lambda plane: sky[..., plane].copy(), range(4))
+    a, frames, b, linear = _sweep(statistics, field, templates, INTERPOLATED, entries=2, whitened=whitened)
     return FastSums(a, b, linear, frames)
 
 
-def full_sums(
-    statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int
-) -> tuple[Floats, Floats]:
+def full_sums(statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int) -> list[Floats]:
     """Algorithm 1: a and b on a grid `oversample` times finer than the pixels."""
-    layout, turns = statistics.layout, field.turns(oversample)
-    sky = np.zeros((layout.height * oversample, layout.width * oversample, 2), np.float32)
-    _sweep(
-        statistics,
-        basis.templates,
-        entries=basis.entries,
-        sky_rows=len(sky),
-        derotate=lambda band, rows, span: add_nearest(band, rows, layout.width, turns, basis.phases, sky, *span),
+    return _sweep(
+        statistics, field, basis.templates, NEAREST, entries=basis.entries, phases=basis.phases, oversample=oversample
     )
-    return sky[..., 0].copy(), sky[..., 1].copy()
 
 
-def information_sums(statistics: RunningStatistics, field: Field, templates: Templates) -> Floats:
-    """[y, x, entry]: the lower triangle of the Fisher matrix (Eq. 28) of a source of unit amplitude."""
-    layout, turns = statistics.layout, field.turns()
-    sky = np.zeros((layout.height, layout.width, 6), np.float32)
-    _sweep(
-        statistics,
-        templates,
-        entries=7,
-        scored=False,
-        sky_rows=len(sky),
-        derotate=lambda band, rows, span: add_information(band, rows, layout.width, turns, sky, *span),
-    )
-    return sky
+def information_sums(statistics: RunningStatistics, field: Field, templates: Templates) -> list[Floats]:
+    """The lower triangle of the Fisher matrix (Eq. 28) of a source of unit amplitude."""
+    return _sweep(statistics, field, templates, INFORMATION, entries=7)
+
+
+class _Scratch(threading.local):
+    """What each thread uses again from one tile to the next."""
+
+    def __init__(self, layout: Layout, templates: Templates, entries: int, kind: int, oversample: int) -> None:
+        self.space = workspace(templates.solved)
+        self.tile = blank_tile(layout, len(templates.solved), entries, kind != INFORMATION)
+        self.shape = (0, 0)
+        blocks = (TILE_HEIGHT + CELL) * (TILE_WIDTH + CELL) * oversample**2 // LANES
+        self.blocks = aligned_zeros(blocks * 3 * LANES), np.empty(blocks, np.int64)
+
+    def fit(self, bounds: Bounds) -> None:
+        """A tile that is cut short by the frame's edge must not show what a larger one left."""
+        top, bottom, left, right = bounds
+        if bottom - top < self.shape[0] or right - left < self.shape[1]:
+            self.tile.precision.fill(0)
+            self.tile.scores.fill(0)
+        self.shape = (bottom - top, right - left)
 
 
 def _sweep(
     statistics: RunningStatistics,
+    field: Field,
     templates: Templates,
+    kind: int,
     *,
     entries: int,
-    sky_rows: int,
-    derotate: Callable[[Band, int, tuple[int, int]], None],
-    shared_rows: int = 0,
-    scored: bool = True,
+    phases: Floats = _NO_PHASES,
+    oversample: int = 1,
     whitened: bool = True,
-) -> None:
-    """Scores the detector band by band. Interpolation needs each band to repeat `shared_rows` of the one before."""
-    layout, moments = statistics.layout, statistics.moments
-    number, size = templates.solved.shape
-    width = (layout.width // LANES + 1 | 1) * LANES
-    row_shape = (statistics.count, (number + 1) // 2 if scored else 0, width, 2)
-    row_floats = int(np.prod(row_shape))
-    height = int(np.clip(_BAND_BYTES // (4 * row_floats + 1), 12, 64))
-    scores = aligned_zeros((height + 1) * row_floats).reshape(height + 1, *row_shape)
-    precision = np.zeros((height + 1, width, entries), np.float32)
-    fits = np.zeros(width, np.float32)
-    fits[layout.radius : layout.width - layout.radius] = 1
-    tiles = spans(0, layout.width, min(_TILE_WIDTH, LANES * max(layout.width // (4 * LANES), 1)))
-    spaces = {tile: workspace(size, number) for tile in tiles}
-    last = layout.height - layout.radius
+) -> list[Floats]:
+    """A map for each channel. Tiles are added up in a fixed order, so the number of threads changes no bit."""
+    layout, moments, radius = statistics.layout, statistics.moments, statistics.layout.radius
+    turns = field.turns(oversample)
+    if kind != INTERPOLATED:
+        turns[:, :2] += 0.5  # rounding down then gives the nearest patch
+    height, width = layout.height * oversample, layout.width * oversample
+    grid = -(-height // CELL), -(-width // CELL)
+    sky = aligned_zeros(*grid, CELL, CELL, kind)
+    scratch = _Scratch(layout, templates, entries, kind, oversample)
 
-    def process(top: int, bottom: int) -> None:
-        band, solved = Band(top - shared_rows, scores, precision), (top, min(bottom, last))
-        score = partial(score_tile, moments, layout, templates, fits, solved)
-        in_parallel(lambda tile: score(tile, spaces[tile], band, whitened), tiles)
-        rows = bottom - band.top
-        for array in (scores, precision):
-            array[last - band.top : rows] = 0
-        in_parallel(lambda span: derotate(band, rows, span), spans(0, sky_rows, _SKY_ROWS))
-        for array in (scores, precision):
-            array[:shared_rows] = array[rows - shared_rows : rows]
+    def footprint_of(bounds: Bounds) -> Footprint:
+        scratch.fit(bounds)
+        slots = np.full(grid, -1)
+        footprint = Footprint(slots, aligned_zeros(claim_cells(turns, bounds, slots), CELL, CELL, kind))
+        solve_tile(moments, layout, templates, bounds, scratch.space, scratch.tile, whitened)
+        derotate_tile(moments, layout, templates.fixed, bounds, scratch.tile, turns, phases, footprint, *scratch.blocks)
+        return footprint
 
-    for top, bottom in spans(layout.radius, last + shared_rows, height):
-        process(top, bottom)
+    def map_of(channel: int) -> Floats:
+        return np.ascontiguousarray(sky[..., channel].swapaxes(1, 2).reshape(grid[0] * CELL, -1)[:height, :width])
+
+    rows, columns = spans(radius, layout.height - radius, TILE_HEIGHT), spans(radius, layout.width - radius, TILE_WIDTH)
+    tiles = [(*row, *column) for column, row in product(columns, rows)]
+    in_order(footprint_of, tiles, lambda footprint: add_footprint(footprint, sky))
+    return in_parallel(map_of, range(kind))

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paco_stream.paco.kernels.cholesky import MOST_TEMPLATES
 from paco_stream.paco.kernels.scores import Templates
 from paco_stream.paco.psf import Psf
 from paco_stream.values import Floats, Integers
 
 _NUDGE_PX = 0.01
 _PHASES = 33
-_BASIS_SIZES = (6, 8, 10, 12)
+_BASIS_SIZES = range(6, MOST_TEMPLATES + 1, 2)
 _BASIS_ERROR = 1e-4
 
 
@@ -21,7 +22,7 @@ class SubpixelBasis:
     templates: Templates
     entries: int
     phases: Floats
-    """As `kernels.derotation.add_nearest` takes them."""
+    """As `kernels.derotation` takes them."""
 
 
 def centred_templates(psf: Psf, offsets: Integers) -> Templates:
@@ -44,9 +45,9 @@ def subpixel_basis(psf: Psf, offsets: Integers) -> SubpixelBasis:
     number = next((size for size in _BASIS_SIZES if left_out[size - 1] < _BASIS_ERROR), _BASIS_SIZES[-1])
     coefficients = patches @ modes[:number].T
     m, n = np.tril_indices(number)
-    entries = -(-(len(m) + 1) // 4) * 4
-    phases = np.zeros((_PHASES, _PHASES, entries + number), np.float32)
+    entries = -(-(len(m) + 1) // 8) * 8
+    phases = np.zeros((_PHASES, _PHASES, entries + 2 * number), np.float32)
     phases[..., : len(m)] = coefficients[..., m] * coefficients[..., n] * np.where(m == n, 1, 2)
-    phases[..., entries:] = coefficients
+    phases[..., entries + np.arange(number) + np.arange(number) // 2 * 2] = coefficients
     templates = centred_templates(psf, offsets)._replace(solved=modes[:number].astype(np.float32, order="C"))
     return SubpixelBasis(templates, entries, phases)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from paco_stream.paco.kernels import tracks as kernels
-from paco_stream.paco.kernels.cholesky import Workspace, workspace
+from paco_stream.paco.kernels.cholesky import COLUMN, Workspace, own_places, workspace
 from paco_stream.paco.kernels.layout import MARGIN
-from paco_stream.paco.kernels.vectors import COLUMN, LANES, aligned_zeros
+from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
 from paco_stream.paco.psf import Stamps
 from paco_stream.paco.scene import Scene
 from paco_stream.values import Doubles, Floats, Integers
@@ -27,7 +27,7 @@ class Track:
         self._series = np.empty((models + 1, groups, count, size, LANES), np.float32)
         self._means = np.empty((models + 1, groups, size, LANES), np.float32)
         self._live = np.empty((groups, size, LANES), np.float32)
-        self._mixed, self._space = aligned_zeros(count * size * LANES + COLUMN), workspace(size, 1)
+        self._mixed, self._space = aligned_zeros(count * size * LANES + COLUMN), workspace(scene.optics.templates.solved)
         extent, corners = (layout.height, layout.width, layout.stride), np.zeros((count, 2), np.int64)
         live = np.array([statistics.moments.live.ctypes.data]) + MARGIN * _FLOAT_BYTES
         # The mean over a single image is that image.
@@ -67,9 +67,9 @@ class Track:
         kernels.whiten_vectors(*self._arguments(mixture), patch_of_frame, lanes)
         return lanes.reshape(-1, LANES)[:, :number].T.astype(float)
 
-    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Floats, Workspace]:
-        psf = self._optics.templates.solved
-        return self._series, weights.astype(np.float32, order="C"), self._live, psf, self._mixed, self._space
+    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Integers, Floats, Workspace]:
+        psf = self._optics.templates.psf
+        return self._series, weights.astype(np.float32, order="C"), self._live, psf, own_places(len(psf)), self._mixed, self._space
 
     def _cut(
         self, images: Integers, corners: Integers, extent: tuple[int, int, int], out: Floats, means: Floats

@@ -1,27 +1,27 @@
 """Shrinks and solves the covariances of LANES patches at once, one patch a lane.
 
-The matrix is the lower triangle in panels of four rows. Within a panel, the four entries of a column are adjacent:
-entry (i, j) is the vector at `entry(i, j)`. Right-hand sides follow the covariance as further rows, so the
-factorisation leaves L⁻¹h in them. A disk always has 4n + 1 pixels, which the blocking relies on.
+The factor is the lower triangle in panels of BLOCK rows. Within a panel, the entries of a column are adjacent:
+entry (i, j) is the vector at `entry(i, j)`. Templates follow the covariance as further rows, so the factorisation
+leaves L⁻¹h in them. Loops over BLOCK are unrolled by the compiler, and `registers()` then never reach memory.
 """
 
+from functools import cache
 from typing import NamedTuple
 
-from paco_stream.paco.kernels.compiler import helper
+import numpy as np
+
+from paco_stream.paco.kernels.compiler import helper, inlined, unrolled
 from paco_stream.paco.kernels.vectors import (
-    COLUMN,
     LANES,
+    REGISTERS,
     Pointer,
     Vector,
+    advance,
     aligned_zeros,
     load,
-    load_column,
     pointer,
-    repeat,
-    row_0,
-    row_1,
-    row_2,
-    row_3,
+    prefetch,
+    registers,
     splat,
     sqrt,
     store,
@@ -29,33 +29,66 @@ from paco_stream.paco.kernels.vectors import (
 )
 from paco_stream.values import Floats, Integers
 
+BLOCK = 5 if REGISTERS >= 32 else 3
+"""A square of this side and two more columns about fill the registers."""
+COLUMN = BLOCK * LANES
+MOST_TEMPLATES = 12
+
 _MOST_SHRINKAGE = 1 - 1e-6
 _LEAST_LIVE_ENERGY = 0.5
 
 
 class Workspace(NamedTuple):
-    """One thread's scratch memory."""
+    """One thread's scratch memory. Pixels are padded to whole blocks."""
 
-    matrix: Floats
-    pivots: Floats  # [pixel, lane]: reciprocals of the diagonal of L
-    live: Floats  # [pixel, lane]: 1 for a pixel that is used, 0 for one that is left out
+    size: int
+    number: int
+    templates: Floats  # [template, pixel, lane], then zeros
+    factor: Floats
+    pivots: Floats  # [pixel, lane]: reciprocals of the diagonal of L, or 0 for a pixel that is left out
+    live: Floats  # [pixel, lane]: 1 for a pixel that is used, else 0
     filters: Floats  # [template, pixel, lane]
 
 
-def workspace(size: int, templates: int) -> Workspace:
-    panels = (size + templates + 3) // 4
-    return Workspace(
-        aligned_zeros(2 * panels * (panels + 1) * COLUMN),
-        aligned_zeros(size * LANES),
-        aligned_zeros(size * LANES),
-        aligned_zeros((templates + 1) * size * LANES),
-    )
+def workspace(templates: Floats) -> Workspace:
+    number, size = templates.shape
+    padded = (size + BLOCK) * LANES
+    spread = aligned_zeros((MOST_TEMPLATES + BLOCK) * padded)
+    spread[: templates.size * LANES] = templates.repeat(LANES)
+    factor = aligned_zeros(_factor_size(size + number))
+    return Workspace(size, number, spread, factor, *map(aligned_zeros, (padded, padded, number * padded)))
 
 
-@helper
+def _factor_size(rows: int) -> int:
+    panels = -(-rows // BLOCK)
+    return panels * (panels + 1) // 2 * BLOCK * COLUMN
+
+
+def _factor_entries(size: int) -> tuple[Integers, Integers]:
+    """The row and the column of each vector of a factor with any number of templates, in the order of memory."""
+    ends = range(BLOCK, size + MOST_TEMPLATES + BLOCK, BLOCK)
+    columns, rows = np.concatenate([np.mgrid[:end, end - BLOCK : end].reshape(2, -1) for end in ends], axis=1)
+    return rows, columns
+
+
+def places_of(covariance: Integers) -> Integers:
+    """What `solve` takes as `places`, given where each entry [i, j] of the covariance is among the sums."""
+    size = len(covariance)
+    rows, columns = _factor_entries(size)
+    in_templates = ((rows - size) * size + columns) * LANES
+    return np.where(rows < size, covariance[rows.clip(max=size - 1), np.minimum(columns, rows) % size], in_templates)
+
+
+@cache
+def own_places(size: int) -> Integers:
+    """The `places` of sums that lie as the factor does."""
+    return places_of(entry.py_func(*np.indices((size, size))))  # type: ignore[attr-defined]
+
+
+@inlined
 def entry(row: int, column: int) -> int:
-    panel = row >> 2
-    return (2 * panel * (panel + 1) + column) * COLUMN + (row & 3) * LANES
+    panel = row // BLOCK
+    return (panel * (panel + 1) // 2 * BLOCK + column) * COLUMN + (row - panel * BLOCK) * LANES
 
 
 @helper
@@ -69,127 +102,153 @@ def measurable(live: Pointer, psf: Floats) -> Vector:
     return where_less(whole * splat(_LEAST_LIVE_ENERGY), held, splat(1), splat(0))
 
 
-@helper
-def _shrink(sums: Pointer, places: Integers, count: int, size: int, matrix: Pointer, live: Pointer) -> Vector:
-    """Fills the matrix with M, and returns g such that C⁻¹ = g M⁻¹, for C = (1 − ρ) S + ρ diag(S).
-
-    `sums[places[n]]` is count × S_ij, n running over the lower triangle row by row. M has unit trace before
-    shrinkage, which keeps tr(S²) inside float32's range. A dead pixel is decoupled from the others.
-    """
-    zero, one = splat(0), splat(1)
-    trace = zero
-    for i in range(size):
-        trace += load(sums, places[i * (i + 3) // 2]) * load(live, i * LANES)
-    unit = where_less(zero, trace, one / trace, one)
-    diagonal, off_diagonal, n = zero, zero, 0
-    for i in range(size):
-        row, weight, in_row = entry(i, 0), load(live, i * LANES) * unit, zero
-        for j in range(i):
-            value = load(sums, places[n + j]) * weight * load(live, j * LANES)
-            in_row += value * value
-            store(matrix, row + j * COLUMN, value)
-        value = load(sums, places[n + i]) * weight
-        store(matrix, row + i * COLUMN, value)
-        diagonal += value * value
-        off_diagonal += in_row + in_row
-        n += i + 1
-    rho = (off_diagonal + one - diagonal) / (splat(count + 1) * off_diagonal)
-    # Raising the diagonal by 1 / (1 − ρ) is shrinkage up to a factor, and touches K entries instead of K².
-    boost = one / (one - where_less(rho, splat(_MOST_SHRINKAGE), rho, splat(_MOST_SHRINKAGE)))
-    for i in range(size):
-        value = load(matrix, entry(i, i))
-        store(matrix, entry(i, i), where_less(zero, value, value * boost, one))
-    return boost * unit * splat(count)
+@inlined
+def _given(sums: Pointer, places: Integers, space: Workspace, row: int, index: int) -> Vector:
+    """The entry of the sums, or of the templates, that belongs in that row as the factor's vector number `index`."""
+    return load(sums if row < space.size else pointer(space.templates), places[np.uintp(index)])
 
 
-@helper
-def _factorise(matrix: Pointer, pivots: Pointer, size: int, rows: int) -> None:
-    """M = L Lᵀ in place, in blocks of 4 × 4 that stay in registers. Entries above the diagonal hold junk."""
-    one = splat(1)
-    for i in range(0, rows, 4):
-        own = entry(i, 0)
-        for j in range(0, min(i + 4, size), 4):
-            other, block, corner = entry(j, 0), entry(i, j), entry(j, j)
-            c0, c1 = load_column(matrix, block), load_column(matrix, block + COLUMN)
-            c2, c3 = load_column(matrix, block + 2 * COLUMN), load_column(matrix, block + 3 * COLUMN)
-            for k in range(0, j * COLUMN, COLUMN):
-                left = load_column(matrix, own + k)
-                c0 -= left * repeat(load(matrix, other + k))
-                c1 -= left * repeat(load(matrix, other + k + LANES))
-                c2 -= left * repeat(load(matrix, other + k + 2 * LANES))
-                c3 -= left * repeat(load(matrix, other + k + 3 * LANES))
-            if i == j:
-                store(pivots, j * LANES, one / sqrt(row_0(c0)))
-            c0 *= repeat(load(pivots, j * LANES))
-            store(matrix, block, c0)
-            if j + 1 == size:
-                break
-            c1 -= c0 * repeat(load(matrix, corner + LANES))
-            c2 -= c0 * repeat(load(matrix, corner + 2 * LANES))
-            c3 -= c0 * repeat(load(matrix, corner + 3 * LANES))
-            if i == j:
-                store(pivots, (j + 1) * LANES, one / sqrt(row_1(c1)))
-            c1 *= repeat(load(pivots, (j + 1) * LANES))
-            store(matrix, block + COLUMN, c1)
-            c2 -= c1 * repeat(load(matrix, corner + COLUMN + 2 * LANES))
-            c3 -= c1 * repeat(load(matrix, corner + COLUMN + 3 * LANES))
-            if i == j:
-                store(pivots, (j + 2) * LANES, one / sqrt(row_2(c2)))
-            c2 *= repeat(load(pivots, (j + 2) * LANES))
-            store(matrix, block + 2 * COLUMN, c2)
-            c3 -= c2 * repeat(load(matrix, corner + 2 * COLUMN + 3 * LANES))
-            if i == j:
-                store(pivots, (j + 3) * LANES, one / sqrt(row_3(c3)))
-            store(matrix, block + 3 * COLUMN, c3 * repeat(load(pivots, (j + 3) * LANES)))
-
-
-@helper
-def _back_substitute(
-    matrix: Pointer, pivots: Pointer, size: int, row: int, gain: Vector, out: Pointer, at: int
+@inlined
+def _add_squares(
+    sums: Pointer, places: Integers, space: Workspace, i: int, index: int, first: int, weight: Vector, squares: Pointer
 ) -> None:
-    """out[at:] = gain × L⁻ᵀ z, z being that row of the matrix."""
-    last = size - 1
-    tail = load(matrix, entry(row, last)) * gain * load(pivots, last * LANES)
-    store(out, at + last * LANES, tail)
-    for k in range(last):
-        store(out, at + k * LANES, load(matrix, entry(row, k)) * gain - tail * load(matrix, entry(last, k)))
-    for i in range(last - 4, -1, -4):
-        here = at + i * LANES
-        w3 = load(out, here + 3 * LANES) * load(pivots, (i + 3) * LANES)
-        w2 = (load(out, here + 2 * LANES) - w3 * load(matrix, entry(i + 3, i + 2))) * load(pivots, (i + 2) * LANES)
-        w1 = load(out, here + LANES) - w3 * load(matrix, entry(i + 3, i + 1)) - w2 * load(matrix, entry(i + 2, i + 1))
-        w1 *= load(pivots, (i + 1) * LANES)
-        w0 = load(out, here) - w3 * load(matrix, entry(i + 3, i)) - w2 * load(matrix, entry(i + 2, i))
-        w0 = (w0 - w1 * load(matrix, entry(i + 1, i))) * load(pivots, i * LANES)
-        store(out, here, w0)
-        store(out, here + LANES, w1)
-        store(out, here + 2 * LANES, w2)
-        store(out, here + 3 * LANES, w3)
-        for k in range(i):
-            column = load_column(matrix, entry(i, k))
-            rest = load(out, at + k * LANES) - w3 * row_3(column) - w2 * row_2(column)
-            store(out, at + k * LANES, rest - w1 * row_1(column) - w0 * row_0(column))
+    """Adds the squares of one weighted column of the panel from row i, from its row `first` on."""
+    for r in range(BLOCK):
+        if r >= first:
+            value = _given(sums, places, space, i + r, index + r) * weight
+            store(squares, r * LANES, load(squares, r * LANES) + value * value)
 
 
 @helper
-def solve(sums: Pointer, places: Integers, count: int, templates: Floats, usable: Vector, space: Workspace) -> Vector:
-    """space.filters[m] = C⁻¹ templates[m], or zero in a lane that is not usable. Returns g, with C⁻¹ = g (L Lᵀ)⁻¹."""
-    matrix, pivots, live = pointer(space.matrix), pointer(space.pivots), pointer(space.live)
-    number, size = templates.shape
-    gain = _shrink(sums, places, count, size, matrix, live) * usable
-    for m in range(number):
-        for i in range(size):
-            store(matrix, entry(size + m, i), splat(templates[m, i]) * load(live, i * LANES))
-    _factorise(matrix, pivots, size, size + number)
-    for m in range(number):
-        _back_substitute(matrix, pivots, size, size + m, gain, pointer(space.filters), m * size * LANES)
+def _diagonal_boost(sums: Pointer, places: Integers, count: int, space: Workspace) -> Vector:
+    """1 / (1 − ρ). Raising the diagonal of S by that is the shrinkage up to a factor, and touches K entries only."""
+    zero, one, live, squares = splat(0), splat(1), pointer(space.live), registers()
+    trace = diagonal = off_diagonal = zero
+    for i in range(space.size):
+        trace += load(sums, places[entry(i, i) // LANES]) * load(live, i * LANES)
+    # A unit trace keeps tr(S²) inside float32's range.
+    unit = where_less(zero, trace, one / trace, one)
+    for i in range(0, space.size, BLOCK):
+        panel = entry(i, 0) // LANES
+        for r in range(BLOCK):
+            store(squares, r * LANES, zero)
+        for j in range(i):
+            _add_squares(sums, places, space, i, panel + j * BLOCK, 0, load(live, j * LANES) * unit, squares)
+        for c in range(BLOCK - 1):
+            _add_squares(sums, places, space, i, panel + (i + c) * BLOCK, c + 1, load(live, (i + c) * LANES) * unit, squares)
+        for r in range(BLOCK):
+            is_live = load(live, (i + r) * LANES)
+            value = _given(sums, places, space, i + r, panel + (i + r) * BLOCK + r) * is_live * unit
+            diagonal += value * value
+            off_diagonal += where_less(zero, is_live, splat(2) * load(squares, r * LANES), zero)
+    rho = (off_diagonal + one - diagonal) / (splat(count + 1) * off_diagonal)
+    return one / (one - where_less(rho, splat(_MOST_SHRINKAGE), rho, splat(_MOST_SHRINKAGE)))
+
+
+@inlined
+def add_outer(block: Pointer, left: Pointer, at: int, right: Pointer, other: int, sign: float, lower: bool) -> None:
+    """block[column, row] += sign × left[at + row] × right[other + column], or only its `lower` triangle."""
+    for c in range(BLOCK):
+        factor = splat(sign) * load(right, other + c * LANES)
+        for r in range(BLOCK):
+            if r >= c or not lower:
+                place = c * COLUMN + r * LANES
+                store(block, place, load(block, place) + load(left, at + r * LANES) * factor)
+
+
+@inlined
+def _finish_column(
+    c: int, block: Pointer, out: Pointer, corner: Pointer, pivots: Pointer, live: Pointer, on_diagonal: bool
+) -> None:
+    """Column c of a block of L, and its share of the later ones. A pixel whose pivot is 0 affects no other."""
+    if on_diagonal:
+        square = load(block, c * COLUMN + c * LANES) * load(live, c * LANES)
+        store(pivots, c * LANES, where_less(splat(0), square, splat(1) / sqrt(square), splat(0)))
+    pivot = load(pivots, c * LANES)
+    for r in range(BLOCK):
+        store(block, c * COLUMN + r * LANES, load(block, c * COLUMN + r * LANES) * pivot)
+        store(out, c * COLUMN + r * LANES, load(block, c * COLUMN + r * LANES))
+    for later in range(BLOCK):
+        share = load(block if on_diagonal else corner, c * COLUMN + later * LANES)
+        for r in range(BLOCK):
+            if later > c:
+                place = later * COLUMN + r * LANES
+                store(block, place, load(block, place) - load(block, c * COLUMN + r * LANES) * share)
+
+
+_finish_columns = unrolled(_finish_column, BLOCK)
+
+
+@inlined
+def _factorise_block(
+    sums: Pointer, places: Integers, boost: Vector, space: Workspace, i: int, j: int, on_diagonal: bool
+) -> None:
+    """The block of L from row i and column j. Above the diagonal it holds junk."""
+    factor, block, own, other = pointer(space.factor), registers(), entry(i, 0), entry(j, 0)
+    first = own // LANES + j * BLOCK
+    for c in range(BLOCK):
+        for r in range(BLOCK):
+            value = splat(0) if on_diagonal and r < c else _given(sums, places, space, i + r, first + c * BLOCK + r)
+            store(block, c * COLUMN + r * LANES, value * boost if on_diagonal and r == c else value)
+    for k in range(j):
+        add_outer(block, factor, own + k * COLUMN, factor, other + k * COLUMN, -1.0, on_diagonal)
+    out, corner = advance(factor, own + j * COLUMN), advance(factor, other + j * COLUMN)
+    pivots, live = advance(pointer(space.pivots), j * LANES), advance(pointer(space.live), j * LANES)
+    _finish_columns(block, out, corner, pivots, live, on_diagonal)
+
+
+@helper
+def _back_substitute(space: Workspace, template: int, gain: Vector) -> None:
+    """Its filter = gain × L⁻ᵀ z, z being the template's row of the factor."""
+    factor, pivots, out, rest = pointer(space.factor), pointer(space.pivots), pointer(space.filters), registers()
+    own, at = entry(space.size + template, 0), template * len(space.live)
+    end = (space.size + BLOCK - 1) // BLOCK * BLOCK
+    for j in range(end - BLOCK, -1, -BLOCK):
+        for c in range(BLOCK):
+            store(rest, c * LANES, load(factor, own + (j + c) * COLUMN) * gain)
+        for i in range(end - BLOCK, j, -BLOCK):
+            block = entry(i, j)
+            for r in range(BLOCK):
+                known = load(out, at + (i + r) * LANES)
+                for c in range(BLOCK):
+                    store(rest, c * LANES, load(rest, c * LANES) - load(factor, block + c * COLUMN + r * LANES) * known)
+        block = entry(j, j)
+        for r in range(BLOCK - 1, -1, -1):
+            known = load(rest, r * LANES) * load(pivots, (j + r) * LANES)
+            store(out, at + (j + r) * LANES, known)
+            for c in range(BLOCK):
+                if c < r:
+                    store(rest, c * LANES, load(rest, c * LANES) - load(factor, block + c * COLUMN + r * LANES) * known)
+
+
+@helper
+def solve(sums: Pointer, places: Integers, count: int, usable: Vector, space: Workspace, ahead: Integers) -> Vector:
+    """space.filters[m] = C⁻¹ h_m, or zero in a lane that is not usable. Returns g, with C⁻¹ = g (L Lᵀ)⁻¹.
+
+    C = (1 − ρ) S + ρ diag(S), and the sums are count × S. Meanwhile sums[ahead] are fetched for a later call.
+    """
+    boost, fetched = _diagonal_boost(sums, places, count, space), 0
+    for j in range(0, space.size, BLOCK):
+        _factorise_block(sums, places, boost, space, j, j, True)
+        for i in range(j + BLOCK, space.size + space.number, BLOCK):
+            for _ in range(4):
+                if fetched < len(ahead):
+                    prefetch(sums, ahead[fetched])
+                    fetched += 1
+            _factorise_block(sums, places, boost, space, i, j, False)
+    for place in ahead[fetched:]:
+        prefetch(sums, place)
+    gain = boost * splat(count) * usable
+    for template in range(space.number):
+        _back_substitute(space, template, gain)
     return gain
 
 
 @helper
-def whitened_product(matrix: Pointer, size: int, first: int, second: int) -> Vector:
+def whitened_product(space: Workspace, first: int, second: int) -> Vector:
     """(L⁻¹ h_first) · (L⁻¹ h_second) after `solve`. Times g, that is h_firstᵀ C⁻¹ h_second."""
-    total = splat(0)
-    for i in range(size):
-        total += load(matrix, entry(size + first, i)) * load(matrix, entry(size + second, i))
+    factor, total = pointer(space.factor), splat(0)
+    one, other = entry(space.size + first, 0), entry(space.size + second, 0)
+    for i in range(space.size):
+        total += load(factor, one + i * COLUMN) * load(factor, other + i * COLUMN)
     return total

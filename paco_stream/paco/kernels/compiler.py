@@ -11,6 +11,8 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+# Without numba's runtime, passing an array costs no atomic reference count.
+_HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def _cache_folder() -> str | None:
@@ -39,5 +41,21 @@ def kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only kernels call. It cannot make arrays."""
+    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper that always becomes part of its caller, so that they share constants and registers."""
+    return cast(Function, numba.njit(forceinline=True, **_HELPER_OPTIONS)(function))
+
+
+def unrolled(step: Callable[..., None], count: int) -> Callable[..., None]:
+    """Calls the inlined step(n, …) for each n in range(count), with no loop: LLVM would keep one with a long body."""
+    before, last = unrolled(step, count - 1) if count > 1 else inlined(lambda *_: None), count - 1
+
+    def steps(*arguments: Any) -> None:
+        before(*arguments)
+        step(last, *arguments)
+
+    return inlined(steps)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paco_stream.paco.kernels.cholesky import places_of
 from paco_stream.paco.kernels.vectors import CACHE_LINE
 from paco_stream.values import Floats, Integers
 
@@ -25,7 +26,8 @@ class Layout(NamedTuple):
     offsets: Integers  # [pixel, (dy, dx)] from the patch's centre
     steps: Integers  # the same, within an image
     lag_steps: Integers  # each distinct lag, within an image; the first is zero
-    places: Integers  # each entry of the covariance's lower triangle, within the co-moments
+    places: Integers  # the covariance within the co-moments, as `cholesky.solve` takes it
+    next_row: Integers  # the co-moments that patches one row on add to those: for each lag the first line, then the last
 
 
 class Moments(NamedTuple):
@@ -44,8 +46,14 @@ def lay_out(shape: tuple[int, int], radius: int) -> Layout:
     offsets = disk(radius)
     later, earlier = (offsets[index] for index in np.tril_indices(len(offsets)))
     lag_steps, lag = np.unique((later - earlier) @ (stride, 1), return_inverse=True)
-    places = (earlier[:, 0] * len(lag_steps) + lag) * stride + earlier[:, 1]
-    return Layout(height, width, stride, radius, offsets, offsets @ (stride, 1), lag_steps, places)
+    covariance, lags = np.zeros((len(offsets),) * 2, np.int64), len(lag_steps)
+    covariance[np.tril_indices(len(offsets))] = (earlier[:, 0] * lags + lag) * stride + earlier[:, 1]
+    last_rows = np.full(lags, -radius)
+    np.maximum.at(last_rows, lag, earlier[:, 0])
+    first_lines = ((last_rows + 1) * lags + np.arange(lags)) * stride - radius
+    next_row = np.append(first_lines, first_lines + CACHE_LINE)
+    steps = offsets @ (stride, 1)
+    return Layout(height, width, stride, radius, offsets, steps, lag_steps, places_of(covariance), next_row)
 
 
 def disk(radius: int) -> Integers:

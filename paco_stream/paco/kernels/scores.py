@@ -1,31 +1,43 @@
-"""Solves the patches of a tile of the detector, and scores every kept frame with their filters."""
+"""Solves the patches of a tile of the detector, and scores kept frames with their filters."""
 
 from typing import NamedTuple
 
+import numpy as np
+
 from paco_stream.paco.kernels.cholesky import Workspace, measurable, solve, whitened_product
-from paco_stream.paco.kernels.compiler import helper, kernel
+from paco_stream.paco.kernels.compiler import helper, inlined, kernel
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
 from paco_stream.paco.kernels.vectors import (
+    CACHE_LINE,
     LANES,
+    REGISTERS,
     Pointer,
     advance,
+    aligned_zeros,
     at_address,
     interleave,
     load,
     pointer,
     prefetch,
+    registers,
     splat,
     store,
 )
-from paco_stream.values import Floats
+from paco_stream.values import Floats, Integers
 
+TILE_WIDTH, TILE_HEIGHT = 64, 32
+"""Small enough for a tile's filters and scores to stay in the second-level cache."""
+BORDER = 8
+"""Zeros around a tile's results, so that derotation never tests for its edges."""
+PITCH = TILE_WIDTH + BORDER
+GROUP = REGISTERS // 4
+"""The frames that share each load of a filter."""
 
-class Band(NamedTuple):
-    """What derotation needs of some rows of the detector, for templates h_m and their filters w_m = C⁻¹h_m."""
+_RUNS = TILE_WIDTH // LANES
+_SPAN = TILE_WIDTH + CACHE_LINE  # holds the pixels under a row of patches
 
-    top: int  # the detector row of the arrays' first row
-    scores: Floats  # [row, frame, pair, x, 2]: w_mᵀ(r_t − m), two filters side by side
-    precision: Floats  # [row, x, entry]: h_mᵀ C⁻¹ h_n for n ≤ m, then 1 if the patch is usable, then zeros
+Bounds = tuple[int, int, int, int]
+"""The top, bottom, left and right of a tile's patch centres, as ranges have them."""
 
 
 class Templates(NamedTuple):
@@ -36,89 +48,121 @@ class Templates(NamedTuple):
     fixed: Floats  # a filter used as it is, which fills the last pair when the templates are odd in number
 
 
-@helper
-def _score_pair(filters: Pointer, moments: Moments, layout: Layout, here: int, out: Pointer, per_frame: int) -> None:
-    """Scores each frame's patches at `here` with two filters, four frames at a time so that they share the loads."""
-    steps = layout.steps
-    size, last, mean = len(steps), len(moments.frames) - 1, pointer(moments.mean)
-    start_a, start_b = splat(0), splat(0)
-    for i in range(size):
-        level = load(mean, here + steps[i])
-        start_a -= load(filters, i * LANES) * level
-        start_b -= load(filters, (size + i) * LANES) * level
-    for t0 in range(0, last + 1, 4):
-        t1, t2, t3 = min(t0 + 1, last), min(t0 + 2, last), min(t0 + 3, last)
-        f0, f1 = advance(at_address(moments.frames[t0]), here), advance(at_address(moments.frames[t1]), here)
-        f2, f3 = advance(at_address(moments.frames[t2]), here), advance(at_address(moments.frames[t3]), here)
-        # The next lanes' scores, and the next row's pixels, have left the near caches.
-        for t in range(t0, t3 + 1):
-            prefetch(out, t * per_frame + 2 * LANES)
-            prefetch(out, t * per_frame + 3 * LANES)
-            prefetch(at_address(moments.frames[t]), here + (layout.radius + 1) * layout.stride)
-        a0 = a1 = a2 = a3 = start_a
-        b0 = b1 = b2 = b3 = start_b
-        for i in range(size):
-            step, wa, wb = steps[i], load(filters, i * LANES), load(filters, (size + i) * LANES)
-            r0, r1, r2, r3 = load(f0, step), load(f1, step), load(f2, step), load(f3, step)
-            a0, a1, a2, a3 = a0 + wa * r0, a1 + wa * r1, a2 + wa * r2, a3 + wa * r3
-            b0, b1, b2, b3 = b0 + wb * r0, b1 + wb * r1, b2 + wb * r2, b3 + wb * r3
-        store(out, t0 * per_frame, interleave(a0, b0))
-        store(out, t1 * per_frame, interleave(a1, b1))
-        store(out, t2 * per_frame, interleave(a2, b2))
-        store(out, t3 * per_frame, interleave(a3, b3))
+class Tile(NamedTuple):
+    """One thread's results for templates h_m and their filters w_m = C⁻¹h_m. A run is LANES patches of a row.
+
+    A place is `(BORDER + row) * PITCH + BORDER + column`.
+    """
+
+    filters: Floats  # [template, run, pixel, lane]
+    pixels: Floats  # [row, frame of a group, x]: r_t − m under the tile
+    steps: Integers  # each pixel of the first patch, within those
+    usable: Floats  # [run, lane]: 1 or 0
+    precision: Floats  # [place, entry]: h_mᵀ C⁻¹ h_n for n ≤ m, then `usable`, then zeros
+    scores: Floats  # [frame of a group, pair, place, 2]: w_mᵀ(r_t − m), two filters side by side
 
 
-@helper
+def blank_tile(layout: Layout, number: int, entries: int, scored: bool) -> Tile:
+    """For this number of solved templates."""
+    runs, places = TILE_HEIGHT * _RUNS, (TILE_HEIGHT + 2 * BORDER + 1) * PITCH
+    return Tile(
+        filters=aligned_zeros(number, runs, len(layout.offsets), LANES),
+        pixels=aligned_zeros(TILE_HEIGHT + 2 * layout.radius, GROUP, _SPAN),
+        steps=(layout.offsets + layout.radius) @ (GROUP * _SPAN, 1),
+        usable=aligned_zeros(runs, LANES),
+        precision=aligned_zeros(places, entries),
+        scores=aligned_zeros(GROUP, (number + 1) // 2 * scored, places, 2),
+    )
+
+
+@inlined
 def _store_lanes(values: Pointer, out: Pointer, step: int) -> None:
     for lane in range(LANES):
         out[lane * step] = values[lane]
 
 
 @kernel
-def score_tile(
-    moments: Moments,
-    layout: Layout,
-    templates: Templates,
-    fits: Floats,
-    rows: tuple[int, int],
-    columns: tuple[int, int],
-    space: Workspace,
-    band: Band,
-    whitened: bool,
+def solve_tile(
+    moments: Moments, layout: Layout, templates: Templates, bounds: Bounds, space: Workspace, tile: Tile, whitened: bool
 ) -> None:
-    """Fills a tile of the band. `fits[x]` is 1 where a patch lies between the frame's sides.
-
-    Unless `whitened`, no patch is solved, and only the fixed filter scores.
-    """
-    number, size = templates.solved.shape
-    _, count, pairs, padded_width, _ = band.scores.shape
-    entries, lags = band.precision.shape[2], len(layout.lag_steps)
-    live, filters, spare = pointer(space.live), pointer(space.filters), pointer(space.pivots)
-    for y in range(rows[0], rows[1]):
-        for x in range(columns[0], columns[1], LANES):
-            here = y * layout.stride + MARGIN + x
-            sums = advance(pointer(moments.comoments), y * lags * layout.stride + MARGIN + x)
-            # The next row reads one new line from each of hundreds of images: too many streams for the hardware.
-            for lag in range(lags * whitened):
-                below = layout.radius + 1 - (layout.lag_steps[lag] + MARGIN) // layout.stride
-                prefetch(sums, (below * lags + lag) * layout.stride)
+    """Fills all of the tile but its scores. Unless `whitened`, no patch is solved, and those filters stay zero."""
+    top, bottom, left, right = bounds
+    number, runs, size, _ = tile.filters.shape
+    entries, lags = tile.precision.shape[1], len(layout.lag_steps)
+    live, spare = pointer(space.live), pointer(space.pivots)
+    for y in range(top, bottom):
+        for x in range(left, right, LANES):
+            run, here = (y - top) * _RUNS + (x - left) // LANES, y * layout.stride + MARGIN + x
             for i in range(size):
                 store(live, i * LANES, load(pointer(moments.live), here + layout.steps[i]))
-            usable = measurable(live, templates.psf) * load(pointer(fits), x)
-            gain = solve(sums, layout.places, count, templates.solved, usable, space) if whitened else splat(0)
+            for lane in range(LANES):
+                spare[lane] = x + lane < right
+            usable, gain = measurable(live, templates.psf) * load(spare, 0), splat(0)
+            if whitened:
+                sums = advance(pointer(moments.comoments), y * lags * layout.stride + MARGIN + x)
+                ahead = layout.next_row if x == left else layout.next_row[lags:]
+                gain = solve(sums, layout.places, len(moments.frames), usable, space, ahead)
+            store(pointer(tile.usable), run * LANES, usable)
 
-            record = advance(pointer(band.precision), ((y - band.top) * padded_width + x) * entries)
+            record = advance(pointer(tile.precision), ((BORDER + y - top) * PITCH + BORDER + x - left) * entries)
             for m in range(number):
                 for n in range(m + 1):
-                    store(spare, 0, gain * whitened_product(pointer(space.matrix), size, m, n))
+                    store(spare, 0, gain * whitened_product(space, m, n))
                     _store_lanes(spare, record, entries)
                     record = advance(record, 1)
-            store(spare, 0, usable)
-            _store_lanes(spare, record, entries)
+            _store_lanes(advance(pointer(tile.usable), run * LANES), record, entries)
 
-            for i in range(size):
-                store(filters, (number * size + i) * LANES, splat(templates.fixed[i]) * usable * load(live, i * LANES))
-            for pair in range(pairs):
-                out = advance(pointer(band.scores), (((y - band.top) * count * pairs + pair) * padded_width + x) * 2)
-                pair_filters = advance(filters, 2 * pair * size * LANES)
-                _score_pair(pair_filters, moments, layout, here, out, 2 * pairs * padded_width)
+            for m in range(number):
+                for i in range(size):
+                    weight = load(pointer(space.filters), m * len(space.live) + i * LANES)
+                    store(pointer(tile.filters), ((m * runs + run) * size + i) * LANES, weight)
+
+
+@inlined
+def _pack(moments: Moments, layout: Layout, corner: int, rows: int, first: int, out: Pointer) -> None:
+    """Copies the live pixels of GROUP frames, less their means, to where they do not evict each other from the cache."""
+    for row in range(rows):
+        for x in range(0, _SPAN, LANES):
+            here = corner + row * layout.stride + x
+            mean, live = load(pointer(moments.mean), here), load(pointer(moments.live), here)
+            for t in range(GROUP):
+                frame = at_address(moments.frames[np.uintp(min(first + t, len(moments.frames) - 1))])
+                store(out, (row * GROUP + t) * _SPAN + x, (load(frame, here) - mean) * live)
+
+
+@inlined
+def _score_run(pixels: Pointer, fixed: Floats, tile: Tile, pair: int, run: int, place: int) -> None:
+    number, runs, size, _ = tile.filters.shape
+    filters, sums = advance(pointer(tile.filters), (2 * pair * runs + run) * size * LANES), registers()
+    for n in range(2 * GROUP):
+        store(sums, n * LANES, splat(0))
+    for i in range(size):
+        pixel, one = advance(pixels, tile.steps[i]), load(filters, i * LANES)
+        other = splat(fixed[i]) if 2 * pair + 1 == number else load(filters, (runs * size + i) * LANES)
+        for t in range(GROUP):
+            value = load(pixel, t * _SPAN)
+            store(sums, 2 * t * LANES, load(sums, 2 * t * LANES) + one * value)
+            store(sums, (2 * t + 1) * LANES, load(sums, (2 * t + 1) * LANES) + other * value)
+    _, pairs, places, _ = tile.scores.shape
+    usable = load(pointer(tile.usable), run * LANES)
+    for t in range(GROUP):
+        both = interleave(load(sums, 2 * t * LANES), load(sums, (2 * t + 1) * LANES) * usable)
+        store(pointer(tile.scores), 2 * ((t * pairs + pair) * places + place), both)
+
+
+@helper
+def score_group(moments: Moments, layout: Layout, fixed: Floats, bounds: Bounds, tile: Tile, first: int) -> None:
+    """Fills the tile's scores with those of GROUP frames, and meanwhile fetches the pixels of the next GROUP."""
+    top, bottom, left, right = bounds
+    corner, rows = (top - layout.radius) * layout.stride + MARGIN + left - layout.radius, bottom - top + 2 * layout.radius
+    _pack(moments, layout, corner, rows, first, pointer(tile.pixels))
+    lines, fetched = _SPAN // CACHE_LINE, 0
+    for y in range(bottom - top):
+        for x in range(0, right - left, LANES):
+            for line in range(fetched, min(fetched + 2, rows * lines)):
+                for address in moments.frames[first + GROUP : first + 2 * GROUP]:
+                    prefetch(at_address(address), corner + line // lines * layout.stride + line % lines * CACHE_LINE)
+            fetched += 2
+            pixels, place = advance(pointer(tile.pixels), y * GROUP * _SPAN + x), (BORDER + y) * PITCH + BORDER + x
+            for pair in range(tile.scores.shape[1]):
+                _score_run(pixels, fixed, tile, pair, y * _RUNS + x // LANES, place)

@@ -5,6 +5,7 @@ instead and run on plain threads, as many as `numba.get_num_threads()` says.
 """
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -42,6 +43,22 @@ def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
     for other in others:
         other.result()
     return [results[index] for index in range(len(tasks))]
+
+
+def in_order(work: Callable[[Task], Result], tasks: Sequence[Task], take: Callable[[Result], None]) -> None:
+    """Like `in_parallel`, but hands each result to `take` as soon as all before it have been, and lets it go."""
+    waiting: dict[int, Result] = {}
+    lock, taken = threading.Lock(), 0
+
+    def run(index: int) -> None:
+        nonlocal taken
+        waiting[index] = work(tasks[index])
+        with lock:
+            while taken in waiting:
+                take(waiting.pop(taken))
+                taken += 1
+
+    in_parallel(run, range(len(tasks)))
 
 
 def spans(start: int, stop: int, step: int) -> list[tuple[int, int]]:

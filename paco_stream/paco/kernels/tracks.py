@@ -5,19 +5,20 @@ Patches come in groups of LANES. A group's time series is laid out [frame, pixel
 
 import numpy as np
 
-from paco_stream.paco.kernels.cholesky import Workspace, entry, measurable, solve, whitened_product
+from paco_stream.paco.kernels.cholesky import BLOCK, COLUMN, Workspace, add_outer, entry, measurable, solve, whitened_product
 from paco_stream.paco.kernels.compiler import helper, kernel
 from paco_stream.paco.kernels.vectors import (
-    COLUMN,
+
     LANES,
     Pointer,
     Vector,
     advance,
     at_address,
     load,
-    load_column,
+
     pointer,
-    repeat,
+    registers,
+
     splat,
     sqrt,
     store,
@@ -82,31 +83,26 @@ def cut_patches(
 @helper
 def _add_products(chunk: Pointer, frames: int, size: int, sums: Pointer) -> None:
     """sums[entry(i, j)] += Σ_t chunk[t, i] chunk[t, j]. The last panel reads past the patch into entries never used."""
-    for i in range(0, size, 4):
-        for j in range(0, i + 4, 4):
-            block = entry(i, j)
-            c0, c1 = load_column(sums, block), load_column(sums, block + COLUMN)
-            c2, c3 = load_column(sums, block + 2 * COLUMN), load_column(sums, block + 3 * COLUMN)
+    block = registers()
+    for i in range(0, size, BLOCK):
+        for j in range(0, i + BLOCK, BLOCK):
+            out = advance(sums, entry(i, j))
+            for at in range(0, BLOCK * COLUMN, LANES):
+                store(block, at, load(out, at))
             for t in range(frames):
-                left, right = load_column(chunk, (t * size + i) * LANES), (t * size + j) * LANES
-                c0 += left * repeat(load(chunk, right))
-                c1 += left * repeat(load(chunk, right + LANES))
-                c2 += left * repeat(load(chunk, right + 2 * LANES))
-                c3 += left * repeat(load(chunk, right + 3 * LANES))
-            store(sums, block, c0)
-            store(sums, block + COLUMN, c1)
-            store(sums, block + 2 * COLUMN, c2)
-            store(sums, block + 3 * COLUMN, c3)
+                add_outer(block, chunk, (t * size + i) * LANES, chunk, (t * size + j) * LANES, 1.0, False)
+            for at in range(0, BLOCK * COLUMN, LANES):
+                store(out, at, load(block, at))
 
 
 @helper
 def _solve_mixture(
-    series: Floats, weights: Floats, group: int, live: Floats, psf: Floats, mixed: Floats, space: Workspace
+    series: Floats, weights: Floats, group: int, live: Floats, psf: Floats, places: Integers, mixed: Floats, space: Workspace
 ) -> Vector:
     """`solve` for the patches Σ_n weights[n] series[n, group], which are left in `mixed`."""
     terms, groups, count, size, _ = series.shape
-    matrix, out, per_frame = pointer(space.matrix), pointer(mixed), size * LANES
-    for at in range(0, entry(size + 3, 0), LANES):
+    matrix, out, per_frame = pointer(space.factor), pointer(mixed), size * LANES
+    for at in range(0, len(space.factor), LANES):
         store(matrix, at, splat(0))
     for first in range(0, count, _CHUNK):
         frames = min(_CHUNK, count - first)
@@ -116,13 +112,9 @@ def _solve_mixture(
                 value += splat(weights[n]) * load(pointer(series), (n * groups + group) * count * per_frame + at)
             store(out, at, value)
         _add_products(advance(out, first * per_frame), frames, size, matrix)
-    places, n = np.empty(size * (size + 1) // 2, np.int64), 0
     for i in range(size):
         store(pointer(space.live), i * LANES, load(pointer(live), (group * size + i) * LANES))
-        for j in range(i + 1):
-            places[n] = entry(i, j)
-            n += 1
-    return solve(matrix, places, count, psf, measurable(pointer(space.live), psf[0]), space)
+    return solve(matrix, places, count, measurable(pointer(space.live), psf), space, places[:0])
 
 
 @kernel
@@ -131,6 +123,7 @@ def score_mixtures(
     weights: Floats,
     live: Floats,
     psf: Floats,
+    places: Integers,
     mixed: Floats,
     space: Workspace,
     scores: Floats,
@@ -138,17 +131,17 @@ def score_mixtures(
 ) -> None:
     """Algorithm 2's d_t into scores[mixture, t, patch] and c into precision[mixture, patch].
 
-    Mixture k is Σ_n weights[k, n] series[n], and its statistics are learned from itself. `psf` is [1, pixel].
+    Mixture k is Σ_n weights[k, n] series[n], and its statistics are learned from itself.
     """
     _, groups, count, size, _ = series.shape
     filters, patches = pointer(space.filters), pointer(mixed)
     for group in range(groups):
         for k in range(len(weights)):
-            gain = _solve_mixture(series, weights[k], group, live, psf, mixed, space)
+            gain = _solve_mixture(series, weights[k], group, live, psf, places, mixed, space)
             store(
                 pointer(precision),
                 (k * groups + group) * LANES,
-                gain * whitened_product(pointer(space.matrix), size, 0, 0),
+                gain * whitened_product(space, 0, 0),
             )
             for t in range(count):
                 total = splat(0)
@@ -163,6 +156,7 @@ def whiten_vectors(
     weights: Floats,
     live: Floats,
     psf: Floats,
+    places: Integers,
     mixed: Floats,
     space: Workspace,
     patch_of_frame: Integers,
@@ -170,9 +164,9 @@ def whiten_vectors(
 ) -> None:
     """Multiplies vectors[t, pixel, :] by C^(-1/2) of frame t's patch, learned from the mixture. One vector a lane."""
     _, groups, count, size, _ = series.shape
-    matrix, pivots, used, roots = pointer(space.matrix), pointer(space.pivots), pointer(space.live), pointer(mixed)
+    matrix, pivots, used, roots = pointer(space.factor), pointer(space.pivots), pointer(space.live), pointer(mixed)
     for group in range(groups):
-        store(roots, 0, sqrt(_solve_mixture(series, weights, group, live, psf, mixed, space)))
+        store(roots, 0, sqrt(_solve_mixture(series, weights, group, live, psf, places, mixed, space)))
         for t in range(count):
             lane = patch_of_frame[t] - group * LANES
             if not 0 <= lane < LANES:

@@ -1,10 +1,9 @@
-"""Explicit float32 SIMD vectors and raw pointers for numba. LLVM maps them to AVX-512, AVX2 or NEON.
+"""Explicit float32 SIMD vectors and raw pointers for numba. LLVM maps them to AVX-512, AVX2 or NEON."""
 
-Three widths are used: `LANES` (one pixel a lane), a `COLUMN` of four such vectors, and four floats.
-"""
-
+import math
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,18 +19,19 @@ Pointer: TypeAlias = Any
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _FEATURES else 8
-COLUMN = 4 * LANES
+REGISTERS = 2 * LANES
 CACHE_LINE = 16  # floats
 
 _POINTER = types.CPointer(types.float32)
 _INT = ir.IntType(32)
 
 
-def aligned_zeros(size: int) -> Floats:
-    """A flat float32 array that starts on a cache line."""
+def aligned_zeros(*shape: int) -> Floats:
+    """A float32 array that starts on a cache line."""
+    size = math.prod(shape)
     raw = np.zeros(size + CACHE_LINE, np.float32)
     start = -(raw.ctypes.data // 4) % CACHE_LINE
-    return raw[start : start + size]
+    return raw[start : start + size].reshape(shape)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -50,6 +50,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 register_model(_VectorType)(_VectorModel)
+_VECTOR = _VectorType(LANES)
 
 
 def _emitting(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
@@ -70,22 +71,50 @@ def _vector_at(builder: Any, base: Any, index: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(base, [index]), kind.as_pointer())
 
 
+def _load(builder: Any, base: Any, index: Any, width: int) -> Any:
+    return builder.load(_vector_at(builder, base, index, _llvm_type(width)), align=4, typ=_llvm_type(width))
+
+
 def _loader(width: int) -> Any:
-    kind = _llvm_type(width)
     return intrinsic(
-        lambda _, base, index: _emitting(
-            _VectorType(width)(_POINTER, types.intp),
-            lambda builder, base, index: builder.load(_vector_at(builder, base, index, kind), align=4, typ=kind),
-        )
+        lambda _, base, index: _emitting(_VectorType(width)(_POINTER, types.intp), partial(_load, width=width))
     )
 
 
-def _splatter(width: int) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        single = builder.insert_element(ir.Constant(_llvm_type(1), ir.Undefined), value, _INT(0))
-        return _shuffled(builder, single, single, [0] * width)
+def _splat(builder: Any, value: Any) -> Any:
+    single = builder.insert_element(ir.Constant(_llvm_type(1), ir.Undefined), value, _INT(0))
+    return _shuffled(builder, single, single, [0] * LANES)
 
-    return intrinsic(lambda _, value: _emitting(_VectorType(width)(types.float32), emit))
+
+def _index_at(builder: Any, base: Any, index: Any) -> Any:
+    return builder.zext(builder.load(_vector_at(builder, base, index, _INT), typ=_INT), ir.IntType(64))
+
+
+def _gather_fours(builder: Any, base: Any, indices: Any) -> Any:
+    places = [_index_at(builder, indices, _INT(n)) for n in range(LANES // 4)]
+    parts = [_load(builder, base, builder.add(place, place), 4) for place in places]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_shuffled(builder, first, second, range(2 * first.type.count)) for first, second in pairs]
+    return parts[0]
+
+
+def _load_fourfold(builder: Any, base: Any, index: Any) -> Any:
+    few = _load(builder, base, index, LANES // 4)
+    return _shuffled(builder, few, few, (lane // 4 for lane in range(LANES)))
+
+
+def _registers(builder: Any) -> Any:
+    memory = cgutils.alloca_once(builder, ir.ArrayType(_llvm_type(LANES), REGISTERS))
+    return builder.bitcast(memory, ir.FloatType().as_pointer())
+
+
+def _elementwise(name: str) -> Any:
+    return intrinsic(
+        lambda _, vector: _emitting(
+            vector(vector), lambda builder, a: _call(builder, f"llvm.{name}.v{vector.width}f32", a.type, a)
+        )
+    )
 
 
 def _shuffler(lanes: Iterable[int]) -> Any:
@@ -95,14 +124,6 @@ def _shuffler(lanes: Iterable[int]) -> Any:
         lambda _, first, second: _emitting(
             _VectorType(len(order))(first, second), lambda builder, a, b: _shuffled(builder, a, b, order)
         )
-    )
-
-
-def _selector(lanes: Iterable[int]) -> Any:
-    """Picks `lanes` out of one vector."""
-    order = list(lanes)
-    return intrinsic(
-        lambda _, vector: _emitting(_VectorType(len(order))(vector), lambda builder, a: _shuffled(builder, a, a, order))
     )
 
 
@@ -146,8 +167,13 @@ advance = intrinsic(
     )
 )
 
-load, load_column, load_four = _loader(LANES), _loader(COLUMN), _loader(4)
-splat, splat_column, splat_four = _splatter(LANES), _splatter(COLUMN), _splatter(4)
+registers = intrinsic(lambda _: _emitting(_POINTER(), _registers))
+"""Room for REGISTERS vectors, which stay in registers if every index into it is known when compiling."""
+
+load, load_eight, load_four = _loader(LANES), _loader(8), _loader(4)
+load_fourfold = intrinsic(lambda _, base, index: _emitting(_VECTOR(_POINTER, types.intp), _load_fourfold))
+"""LANES / 4 floats, each four times over."""
+splat = intrinsic(lambda _, value: _emitting(_VECTOR(types.float32), _splat))
 store = intrinsic(
     lambda _, base, index, vector: _emitting(
         types.void(_POINTER, types.intp, vector),
@@ -163,17 +189,23 @@ prefetch = intrinsic(
     )
 )
 
-repeat = _selector(list(range(LANES)) * 4)
-"""A column that holds the same vector four times."""
-row_0, row_1, row_2, row_3 = (_selector(range(row * LANES, (row + 1) * LANES)) for row in range(4))
-interleave = _shuffler(lane + side for lane in range(LANES) for side in (0, LANES))
-first_pairs, second_pairs = _shuffler([0, 1, 4, 5]), _shuffler([2, 3, 6, 7])
-
-sqrt = intrinsic(
+as_indices = intrinsic(
     lambda _, vector: _emitting(
-        vector(vector), lambda builder, a: _call(builder, f"llvm.sqrt.v{vector.width}f32", a.type, a)
+        _VECTOR(_VECTOR), lambda builder, a: builder.bitcast(builder.fptosi(a, ir.VectorType(_INT, LANES)), a.type)
     )
 )
+"""Whole numbers as the bits of integers, to be stored for `index_at` and `gather_fours`."""
+index_at = intrinsic(lambda _, base, index: _emitting(types.int64(_POINTER, types.intp), _index_at))
+gather_fours = intrinsic(lambda _, base, indices: _emitting(_VECTOR(_POINTER, _POINTER), _gather_fours))
+"""Two pairs of floats from each of LANES / 4 indices, which count pairs."""
+
+interleave = _shuffler(lane + side for lane in range(LANES) for side in (0, LANES))
+first_pairs, second_pairs = (
+    _shuffler(four + pair + lane for four in range(0, LANES, 4) for lane in (0, 1, LANES, LANES + 1)) for pair in (0, 2)
+)
+"""That pair out of every four lanes of two vectors, by turns."""
+
+sqrt, floor = _elementwise("sqrt"), _elementwise("floor")
 lane_sum = intrinsic(
     lambda _, vector: _emitting(
         types.float32(vector),
