@@ -136,7 +136,7 @@ def _respond(scene: Scene, injection: _Injection) -> Doubles:
     track = Track(scene, centres, models=1)
     track.set_model(1, scene.optics.psf.stamps(scene.field.arcs(*injection.source), 3 * scene.optics.radius))
     amplitudes = np.concatenate([[0], injection.amplitudes, -injection.amplitudes])
-    scores, precision = track.scores(np.stack([np.ones_like(amplitudes), amplitudes], axis=1))
+    scores, precision = track.scores(amplitudes)
     ratio = np.einsum("mtp,tp->m", scores, weights) / np.sqrt(precision @ weights.sum(axis=0) + 1e-30)
     plus, minus = ratio[1:].reshape(2, -1)
     return np.array([np.append(0, plus - minus) / 2, np.append(ratio[0], (plus + minus) / 2)])

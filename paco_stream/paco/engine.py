@@ -83,7 +83,8 @@ class Paco:
         if self._removed is not None:
             raise InputError("add frames to the original sequence, not to a copy made from it")
         pixels = np.ma.filled(frame.astype(float), np.nan) if isinstance(frame, np.ma.MaskedArray) else frame
-        pixels = np.require(pixels, np.float64, ["C", "W", "A", "E"])
+        is_single = getattr(pixels, "dtype", np.dtype(float)).char == "f"
+        pixels = np.require(pixels, np.float32 if is_single else np.float64, ["C", "W", "A", "E"])
         angle, smear = _one_number(angle_deg, "angle_deg"), _one_number(smear_deg, "smear_deg")
         if pixels.ndim != 2:
             raise InputError(f"a frame must have two dimensions, not shape {pixels.shape}")

@@ -11,7 +11,7 @@ _MOST_MAXIMA = 300
 
 def local_maxima(image: Floats, high: Mask, rank: Floats | None = None) -> Iterator[tuple[int, int]]:
     """The (row, column) of the local maxima among the `high` pixels, by falling `rank`, by default by height."""
-    rows, columns = np.nonzero(high)
+    rows, columns = np.divmod(np.flatnonzero(high), high.shape[1])
     values, highest = image[rows, columns], np.ones(len(rows), bool)
     for dy, dx in np.ndindex(3, 3):
         beside = image[(rows + dy - 1).clip(0, len(image) - 1), (columns + dx - 1).clip(0, image.shape[1] - 1)]

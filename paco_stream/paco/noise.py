@@ -39,7 +39,7 @@ class Noise:
         This is Wallace's approximation, which has a closed inverse and errs on the cautious side.
         """
         values, freedom = np.asarray(ratio, np.float32), self.freedom.astype(np.float32)[np.asarray(ring)]
-        return np.asarray(np.copysign(np.sqrt((freedom - 0.5) * np.log1p(values**2 / freedom)), values))
+        return np.asarray(np.copysign(np.sqrt((freedom - 0.5) * _log1p(values**2 / freedom)), values))
 
     def with_uneven_rings(self, diversity: Doubles, count: int) -> "Noise":
         """Allows for a spread that varies around a ring, which no number of samples averages out.
@@ -74,7 +74,7 @@ class Rings:
         ]
 
     def paint(self, by_ring: Doubles) -> Floats:
-        return np.asarray(by_ring.astype(np.float32)[self.index])
+        return np.asarray(by_ring.astype(np.float32).take(self.index))
 
     def median(self, image: Floats, where: Mask) -> Doubles:
         """For each ring; NaN where it has no such pixel."""
@@ -116,6 +116,12 @@ class Rings:
             variance = pooled(np.minimum(squares, clip**2 * variance[ring])) / _clipped_variance(clip)
         known = freedom >= _LEAST_FREEDOM
         return Noise(np.where(known, np.sqrt(variance), np.nan), np.where(known, freedom, np.nan))
+
+
+def _log1p(values: Floats) -> Floats:
+    """NumPy vectorises `log` but not `log1p`. The second term puts back what the sum rounded off."""
+    sums = 1 + values
+    return np.asarray(np.log(sums) + (values - (sums - 1)) / sums)
 
 
 def _triangles(place: Doubles, reach: Doubles) -> sparse.csr_array:

@@ -270,7 +270,7 @@ def _persists(scene: Scene, hit: Hit) -> bool:
     if hit.search == "bright":
         scores = track.filtered(scene.optics.templates.fixed)
     else:
-        scores = track.scores(np.ones((1, 1)))[0][0]
+        scores = track.scores()[0][0]
     on_source = scores[np.arange(len(own)), own]
     seen = on_source != 0
     above_median = (on_source - np.median(scores, axis=0)[own])[seen]

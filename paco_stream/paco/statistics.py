@@ -27,9 +27,11 @@ from paco_stream.values import Doubles, Floats, Mask
 _WARM_UP = 5
 _VARIANCES_KNOWN = 8
 _MOST_MISSING = 0.25
-_PIXELS_PER_TASK = 1 << 15
+# Waking a thread costs as much as taking in this many pixels.
+_PIXELS_PER_TASK = 1 << 17
 # A pass over the co-moments costs their memory traffic, so frames that come in a burst share one.
-_MOST_WAITING = 6
+# Each makes that pass over its own share of the rows, so that all cost the same.
+_LEAST_WAITING, _MOST_WAITING, _WAITING_BYTES = 6, 24, 26 << 20
 # Frames are kept in blocks so large that they get huge pages, and leave no holes in the heap.
 _BLOCK_BYTES = 33 << 20
 
@@ -46,9 +48,10 @@ class RunningStatistics:
         self._missing = np.zeros(shape, np.int32)
         self._mean = self._blank()
         self._comoments = aligned_zeros(comoments_size(self.layout))
-        self._deviations = self._blanks(_MOST_WAITING)
-        self._caught_up, self._row_counts = 0, np.zeros(shape[0], np.int64)
-        """The frames that the co-moments have. Lag zero has all, and the deviations of the others wait."""
+        self._deviations = self._blanks(min(max(_WAITING_BYTES // self._mean.nbytes, _LEAST_WAITING), _MOST_WAITING))
+        """Those of the latest frames, in a ring."""
+        self._row_counts = np.zeros(shape[0], np.int64)
+        """The frames that each row of the co-moments has. Lag zero has all."""
         self._moments: Moments | None = None
         self._rows = spans(0, shape[0], max(1, _PIXELS_PER_TASK // shape[1]))
         # Twice the most that a PSF's peak can exceed its diagonal neighbours by, relative to them.
@@ -69,7 +72,7 @@ class RunningStatistics:
     @property
     def moments(self) -> Moments:
         if self._moments is None:
-            self._catch_up()
+            self._catch_up(0, self.layout.height)
             live = self._blank()
             self._view(live)[:] = (self._squares > 0) & (self._missing <= _MOST_MISSING * self.count)
             if self.count >= _VARIANCES_KNOWN:
@@ -77,32 +80,26 @@ class RunningStatistics:
             self._moments = self._bundle(live)
         return self._moments
 
-    def add(self, frame: Doubles) -> None:
+    def add(self, frame: Doubles | Floats) -> None:
         """Takes a writable C-ordered frame, and leaves it unchanged."""
         # Until two frames differ there are only zeros to keep, whatever the scale.
         self.scale = self.scale or _scale_of(frame, self._reference)
-        self._spare = self._spare or self._blanks(min(-(-_BLOCK_BYTES // self._mean.nbytes), 128))
+        self._spare = self._spare or list(self._blanks(min(-(-_BLOCK_BYTES // self._mean.nbytes), 128)))
         kept = self._spare.pop(0)
-        deviation = self._deviations[self._waiting]
-        values, mean, repaired = self._view(kept), self._view(self._mean), self._view(deviation)
-        rows = self._rows
+        turn, turns, height = self.count % len(self._deviations), len(self._deviations), self.layout.height
+        self._catch_up(turn * height // turns, (turn + 1) * height // turns)
+        deviation = self._deviations[turn]
+        values, repaired, rows = self._view(kept), self._view(deviation), self._rows
         freedom = self.count - 1 if self.count >= _WARM_UP else 0
-
-        def take_in(span: tuple[int, int]) -> None:
-            kernels.normalise(frame, self._reference, self.scale, values, *span)
-            part = slice(*span)
-            values[part] -= mean[part]
-            self._missing[part] += np.isnan(values[part])
-
-        in_parallel(take_in, rows)
+        take_in = partial(kernels.normalise, frame, self._reference, self.scale, self._mean, self._missing, kept)
+        in_parallel(lambda span: take_in(self.layout, *span), rows)
         in_parallel(lambda span: repair(values, self._squares, freedom, self._sharpness, repaired, *span), rows)
         moments = self._bundle(self._mean, with_frames=False)
         self.frames.append(kept)
         self._moments = None
         in_parallel(lambda span: kernels.add_deviation(deviation, self.count, kept, moments, self.layout, *span), rows)
-        if self._waiting == _MOST_WAITING or self.count == _WARM_UP:
-            self._catch_up()
         if self.count == _WARM_UP:
+            self._catch_up(0, height)
             self._repair_first_frames()
 
     def largest_deviation(self, positions: Doubles, reach: int) -> float:
@@ -116,7 +113,7 @@ class RunningStatistics:
     def clone(self) -> "RunningStatistics":
         """A copy to remove sources from. It keeps this one's choice of live pixels, and takes no more frames."""
         live, twin = self.moments.live, copy.copy(self)
-        twin.frames = self._blanks(self.count)
+        twin.frames = list(self._blanks(self.count))
         twin._mean, twin._comoments = self._blank(), aligned_zeros(len(self._comoments))
         pairs = [
             (twin._comoments, self._comoments),
@@ -144,15 +141,10 @@ class RunningStatistics:
             changed[there] = True
         self._relearn(changed)
 
-    @property
-    def _waiting(self) -> int:
-        return self.count - self._caught_up
-
-    def _catch_up(self) -> None:
-        addresses = np.array([each.ctypes.data for each in self._deviations[: self._waiting]], np.int64)
+    def _catch_up(self, top: int, bottom: int) -> None:
+        addresses = self._deviations.ctypes.data + self._deviations.strides[0] * np.arange(len(self._deviations))
         update = partial(kernels.add_products, addresses, self.count, self._row_counts, self._comoments, self.layout)
-        in_parallel(lambda span: update(*span), self._rows)
-        self._caught_up = self.count
+        in_parallel(lambda span: update(*span), spans(top, bottom, min((bottom - top) // 2 + 1, 16)))
 
     def _repair_first_frames(self) -> None:
         """Checks each frame against the others, as later ones are checked against those before."""
@@ -200,10 +192,10 @@ class RunningStatistics:
     def _blank(self) -> Floats:
         return aligned_zeros(image_size(self.layout))
 
-    def _blanks(self, count: int) -> list[Floats]:
+    def _blanks(self, count: int) -> Floats:
         # An odd number of cache lines apart, or the same pixel of each would compete for one cache set.
         size = image_size(self.layout)
-        return list(aligned_zeros(count * (size // CACHE_LINE | 1) * CACHE_LINE).reshape(count, -1)[:, :size])
+        return aligned_zeros(count, (size // CACHE_LINE | 1) * CACHE_LINE)[:, :size]
 
     def _view(self, image: Floats) -> Floats:
         return pixels(image, self.layout)
@@ -219,7 +211,7 @@ def overlap_slices(
     return (slice(top, bottom), slice(left, right)), (slice(top - y, bottom - y), slice(left - x, right - x))
 
 
-def _scale_of(frame: Doubles, reference: Doubles) -> float:
+def _scale_of(frame: Doubles | Floats, reference: Doubles) -> float:
     """The power of two that brings the frame's fluctuations near 1, or 0 if it has none."""
     with np.errstate(invalid="ignore", over="ignore"):
         change = np.abs(frame - reference).ravel()

@@ -3,9 +3,9 @@
 import numpy as np
 
 from paco_stream.paco.kernels import tracks as kernels
-from paco_stream.paco.kernels.cholesky import COLUMN, Workspace, own_places, workspace
+from paco_stream.paco.kernels.cholesky import COLUMN, own_places, workspace
 from paco_stream.paco.kernels.layout import MARGIN
-from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
+from paco_stream.paco.kernels.vectors import LANES, aligned_empty, aligned_zeros
 from paco_stream.paco.psf import Stamps
 from paco_stream.paco.scene import Scene
 from paco_stream.values import Doubles, Floats, Integers
@@ -24,10 +24,12 @@ class Track:
         layout, count, size = statistics.layout, statistics.count, len(scene.optics.offsets)
         self._centres = np.ascontiguousarray(centres)
         groups = -(-len(centres) // LANES)
-        self._series = np.empty((models + 1, groups, count, size, LANES), np.float32)
+        self._series = aligned_empty(models + 1, groups, count, size, LANES)
         self._means = np.empty((models + 1, groups, size, LANES), np.float32)
         self._live = np.empty((groups, size, LANES), np.float32)
-        self._mixed, self._space = aligned_zeros(count * size * LANES + COLUMN), workspace(scene.optics.templates.solved)
+        templates, mixed = scene.optics.templates, aligned_zeros(kernels.CHUNK * size * LANES + COLUMN)
+        space = workspace(templates.solved)
+        self._patches = kernels.Patches(self._series, self._live, templates.psf, own_places(size), mixed, space)
         extent, corners = (layout.height, layout.width, layout.stride), np.zeros((count, 2), np.int64)
         live = np.array([statistics.moments.live.ctypes.data]) + MARGIN * _FLOAT_BYTES
         # The mean over a single image is that image.
@@ -51,12 +53,24 @@ class Track:
         scores = np.einsum("gtkl,gkl->tgl", self._series[0], self._live * weights[:, None])
         return np.asarray(scores.reshape(len(scores), -1)[:, : len(self._centres)])
 
-    def scores(self, mixtures: Doubles) -> tuple[Floats, Floats]:
-        """Algorithm 2's d as [mixture, frame, patch], and c as [mixture, patch]."""
+    def scores(self, amplitudes: Doubles | None = None) -> tuple[Floats, Floats]:
+        """Algorithm 2's d as [amplitude, frame, patch], and c as [amplitude, patch], with the one model added.
+
+        Without a model there is one result, for the frames alone.
+        """
         _, groups, count, _, _ = self._series.shape
+        if amplitudes is None:
+            mixtures = nodes = blend = np.ones((1, 1), np.float32)
+        else:
+            # A covariance is quadratic in the amplitude, so three of them give all the others.
+            largest = np.abs(amplitudes).max()
+            x, mixtures = amplitudes / largest, (amplitudes[:, None] ** (0, 1)).astype(np.float32)
+            nodes = np.array([(1, -largest), (1, 0), (1, largest)], np.float32)
+            blend = np.array([x * (x - 1) / 2, 1 - x * x, x * (x + 1) / 2], np.float32).T.copy()
+        sums = aligned_empty(len(nodes), len(self._patches.space.factor))
         scores = np.empty((len(mixtures), count, groups * LANES), np.float32)
         precision = np.empty((len(mixtures), groups * LANES), np.float32)
-        kernels.score_mixtures(*self._arguments(mixtures), scores, precision)
+        kernels.score_mixtures(self._patches, mixtures, nodes, blend, sums, scores, precision)
         return scores[..., : len(self._centres)], precision[:, : len(self._centres)]
 
     def whiten(self, mixture: Doubles, patch_of_frame: Integers, vectors: Floats) -> Doubles:
@@ -64,12 +78,8 @@ class Track:
         count, number, size = vectors.shape
         lanes = np.zeros((count, size, LANES), np.float32)
         lanes[..., :number] = vectors.transpose(0, 2, 1)
-        kernels.whiten_vectors(*self._arguments(mixture), patch_of_frame, lanes)
+        kernels.whiten_vectors(self._patches, mixture.astype(np.float32), patch_of_frame, lanes)
         return lanes.reshape(-1, LANES)[:, :number].T.astype(float)
-
-    def _arguments(self, weights: Doubles) -> tuple[Floats, Floats, Floats, Floats, Integers, Floats, Workspace]:
-        psf = self._optics.templates.psf
-        return self._series, weights.astype(np.float32, order="C"), self._live, psf, own_places(len(psf)), self._mixed, self._space
 
     def _cut(
         self, images: Integers, corners: Integers, extent: tuple[int, int, int], out: Floats, means: Floats

@@ -14,6 +14,6 @@ def compile_kernels() -> None:
         frame = noise.normal(size=(33, 33))
         x, y = (round(16 + 4 * along) for along in (np.sin(np.radians(angle)), np.cos(np.radians(angle))))
         frame[y - 12 : y + 13, x - 12 : x + 13] += 30 * psf
-        paco.add(frame, angle)
+        paco.add(frame if angle else frame.astype(np.float32), angle)
     paco.contrast()
     paco.without_sources().accuracy_maps()

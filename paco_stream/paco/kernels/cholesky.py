@@ -36,6 +36,8 @@ MOST_TEMPLATES = 12
 
 _MOST_SHRINKAGE = 1 - 1e-6
 _LEAST_LIVE_ENERGY = 0.5
+# A pixel that varies less would overflow its filter.
+_LEAST_SQUARE = 1e-30
 
 
 class Workspace(NamedTuple):
@@ -53,7 +55,7 @@ class Workspace(NamedTuple):
 def workspace(templates: Floats) -> Workspace:
     number, size = templates.shape
     padded = (size + BLOCK) * LANES
-    spread = aligned_zeros((MOST_TEMPLATES + BLOCK) * padded)
+    spread = aligned_zeros((number + BLOCK) * padded)
     spread[: templates.size * LANES] = templates.repeat(LANES)
     factor = aligned_zeros(_factor_size(size + number))
     return Workspace(size, number, spread, factor, *map(aligned_zeros, (padded, padded, number * padded)))
@@ -91,6 +93,11 @@ def entry(row: int, column: int) -> int:
     return (panel * (panel + 1) // 2 * BLOCK + column) * COLUMN + (row - panel * BLOCK) * LANES
 
 
+@inlined
+def _in_whole_blocks(size: int) -> int:
+    return (size + BLOCK - 1) // BLOCK * BLOCK
+
+
 @helper
 def measurable(live: Pointer, psf: Floats) -> Vector:
     """1 where the live pixels of the patch hold enough of the PSF to measure it, else 0."""
@@ -103,44 +110,44 @@ def measurable(live: Pointer, psf: Floats) -> Vector:
 
 
 @inlined
-def _given(sums: Pointer, places: Integers, space: Workspace, row: int, index: int) -> Vector:
-    """The entry of the sums, or of the templates, that belongs in that row as the factor's vector number `index`."""
-    return load(sums if row < space.size else pointer(space.templates), places[np.uintp(index)])
-
-
-@inlined
-def _add_squares(
-    sums: Pointer, places: Integers, space: Workspace, i: int, index: int, first: int, weight: Vector, squares: Pointer
+def _fill_column(
+    sums: Pointer, places: Integers, space: Workspace, i: int, j: int, first: int, unit: Vector, squares: Pointer
 ) -> None:
-    """Adds the squares of one weighted column of the panel from row i, from its row `first` on."""
+    """Column j of the panel from row i. The squares of its entries, from number `first` on, are added up by row."""
+    at, weight = entry(i, 0) + j * COLUMN, load(pointer(space.live), j * LANES) * unit
     for r in range(BLOCK):
-        if r >= first:
-            value = _given(sums, places, space, i + r, index + r) * weight
-            store(squares, r * LANES, load(squares, r * LANES) + value * value)
+        source = sums if i + r < space.size else pointer(space.templates)
+        value = load(source, places[np.uintp(entry(i, 0) // LANES + j * BLOCK + r)])
+        store(pointer(space.factor), at + r * LANES, value)
+        value *= weight if r >= first else splat(0)
+        store(squares, r * LANES, load(squares, r * LANES) + value * value)
 
 
 @helper
-def _diagonal_boost(sums: Pointer, places: Integers, count: int, space: Workspace) -> Vector:
-    """1 / (1 − ρ). Raising the diagonal of S by that is the shrinkage up to a factor, and touches K entries only."""
-    zero, one, live, squares = splat(0), splat(1), pointer(space.live), registers()
+def _fill(sums: Pointer, places: Integers, count: int, space: Workspace) -> Vector:
+    """Copies the sums and the templates to the factor's place, and returns 1 / (1 − ρ).
+
+    Raising the diagonal by that is the shrinkage up to a factor, and touches K entries instead of K².
+    """
+    zero, one, live, factor, squares = splat(0), splat(1), pointer(space.live), pointer(space.factor), registers()
     trace = diagonal = off_diagonal = zero
     for i in range(space.size):
         trace += load(sums, places[entry(i, i) // LANES]) * load(live, i * LANES)
     # A unit trace keeps tr(S²) inside float32's range.
     unit = where_less(zero, trace, one / trace, one)
-    for i in range(0, space.size, BLOCK):
-        panel = entry(i, 0) // LANES
+    for i in range(0, space.size + space.number, BLOCK):
         for r in range(BLOCK):
             store(squares, r * LANES, zero)
-        for j in range(i):
-            _add_squares(sums, places, space, i, panel + j * BLOCK, 0, load(live, j * LANES) * unit, squares)
-        for c in range(BLOCK - 1):
-            _add_squares(sums, places, space, i, panel + (i + c) * BLOCK, c + 1, load(live, (i + c) * LANES) * unit, squares)
+        for j in range(min(i, _in_whole_blocks(space.size))):
+            _fill_column(sums, places, space, i, j, 0, unit, squares)
+        for j in range(i, min(i + BLOCK, _in_whole_blocks(space.size))):
+            _fill_column(sums, places, space, i, j, j - i + 1, unit, squares)
         for r in range(BLOCK):
-            is_live = load(live, (i + r) * LANES)
-            value = _given(sums, places, space, i + r, panel + (i + r) * BLOCK + r) * is_live * unit
-            diagonal += value * value
-            off_diagonal += where_less(zero, is_live, splat(2) * load(squares, r * LANES), zero)
+            if i + r < space.size:
+                is_live = load(live, (i + r) * LANES)
+                value = load(factor, entry(i + r, i + r)) * is_live * unit
+                diagonal += value * value
+                off_diagonal += where_less(zero, is_live, splat(2) * load(squares, r * LANES), zero)
     rho = (off_diagonal + one - diagonal) / (splat(count + 1) * off_diagonal)
     return one / (one - where_less(rho, splat(_MOST_SHRINKAGE), rho, splat(_MOST_SHRINKAGE)))
 
@@ -163,7 +170,7 @@ def _finish_column(
     """Column c of a block of L, and its share of the later ones. A pixel whose pivot is 0 affects no other."""
     if on_diagonal:
         square = load(block, c * COLUMN + c * LANES) * load(live, c * LANES)
-        store(pivots, c * LANES, where_less(splat(0), square, splat(1) / sqrt(square), splat(0)))
+        store(pivots, c * LANES, where_less(splat(_LEAST_SQUARE), square, splat(1) / sqrt(square), splat(0)))
     pivot = load(pivots, c * LANES)
     for r in range(BLOCK):
         store(block, c * COLUMN + r * LANES, load(block, c * COLUMN + r * LANES) * pivot)
@@ -181,14 +188,13 @@ _finish_columns = unrolled(_finish_column, BLOCK)
 
 @inlined
 def _factorise_block(
-    sums: Pointer, places: Integers, boost: Vector, space: Workspace, i: int, j: int, on_diagonal: bool
+    boost: Vector, space: Workspace, i: int, j: int, on_diagonal: bool
 ) -> None:
     """The block of L from row i and column j. Above the diagonal it holds junk."""
     factor, block, own, other = pointer(space.factor), registers(), entry(i, 0), entry(j, 0)
-    first = own // LANES + j * BLOCK
     for c in range(BLOCK):
         for r in range(BLOCK):
-            value = splat(0) if on_diagonal and r < c else _given(sums, places, space, i + r, first + c * BLOCK + r)
+            value = splat(0) if on_diagonal and r < c else load(factor, own + (j + c) * COLUMN + r * LANES)
             store(block, c * COLUMN + r * LANES, value * boost if on_diagonal and r == c else value)
     for k in range(j):
         add_outer(block, factor, own + k * COLUMN, factor, other + k * COLUMN, -1.0, on_diagonal)
@@ -202,7 +208,7 @@ def _back_substitute(space: Workspace, template: int, gain: Vector) -> None:
     """Its filter = gain × L⁻ᵀ z, z being the template's row of the factor."""
     factor, pivots, out, rest = pointer(space.factor), pointer(space.pivots), pointer(space.filters), registers()
     own, at = entry(space.size + template, 0), template * len(space.live)
-    end = (space.size + BLOCK - 1) // BLOCK * BLOCK
+    end = _in_whole_blocks(space.size)
     for j in range(end - BLOCK, -1, -BLOCK):
         for c in range(BLOCK):
             store(rest, c * LANES, load(factor, own + (j + c) * COLUMN) * gain)
@@ -227,15 +233,15 @@ def solve(sums: Pointer, places: Integers, count: int, usable: Vector, space: Wo
 
     C = (1 − ρ) S + ρ diag(S), and the sums are count × S. Meanwhile sums[ahead] are fetched for a later call.
     """
-    boost, fetched = _diagonal_boost(sums, places, count, space), 0
+    boost, fetched = _fill(sums, places, count, space), 0
     for j in range(0, space.size, BLOCK):
-        _factorise_block(sums, places, boost, space, j, j, True)
+        _factorise_block(boost, space, j, j, True)
         for i in range(j + BLOCK, space.size + space.number, BLOCK):
             for _ in range(4):
                 if fetched < len(ahead):
                     prefetch(sums, ahead[fetched])
                     fetched += 1
-            _factorise_block(sums, places, boost, space, i, j, False)
+            _factorise_block(boost, space, i, j, False)
     for place in ahead[fetched:]:
         prefetch(sums, place)
     gain = boost * splat(count) * usable

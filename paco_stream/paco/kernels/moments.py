@@ -4,23 +4,39 @@ import numpy as np
 
 from paco_stream.paco.kernels.compiler import kernel
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
-from paco_stream.paco.kernels.vectors import LANES, advance, at_address, load, pointer, prefetch, splat, store
+from paco_stream.paco.kernels.vectors import LANES, advance, at_address, load, pointer, prefetch, registers, splat, store
 from paco_stream.values import Doubles, Floats, Integers
 
 # Beyond this many times the typical fluctuation a value is no measurement, and its square would overflow.
 _LARGEST = 1e14
+_LAGS_AT_ONCE = 6
 
 
 @kernel
-def normalise(frame: Doubles, reference: Doubles, scale: float, out: Floats, top: int, bottom: int) -> None:
-    """out = (frame − reference) × scale in double precision, or NaN. A pixel's first finite value is its reference."""
+def normalise(
+    frame: Doubles | Floats,
+    reference: Doubles,
+    scale: float,
+    mean: Floats,
+    missing: Integers,
+    out: Floats,
+    layout: Layout,
+    top: int,
+    bottom: int,
+) -> None:
+    """out = (frame − reference) × scale − mean, or NaN, which `missing` counts. `mean` and `out` are flat images.
+
+    The difference is taken in double precision. A pixel's first finite value is its reference.
+    """
     for y in range(top, bottom):
-        values, references, results = frame[y], reference[y], out[y]
+        values, references, misses = frame[y], reference[y], missing[y]
+        means, results = mean[y * layout.stride + MARGIN :], out[y * layout.stride + MARGIN :]
         for x in range(len(values)):
-            if not np.isfinite(references[x]):
-                references[x] = values[x]
+            references[x] = references[x] if np.isfinite(references[x]) else values[x]
             value = (values[x] - references[x]) * scale
-            results[x] = value if abs(value) < _LARGEST else np.nan
+            is_known = abs(value) < _LARGEST
+            results[x] = np.float32(value) - means[x] if is_known else np.float32(np.nan)
+            misses[x] += not is_known
 
 
 @kernel
@@ -48,23 +64,26 @@ def add_deviation(
 def add_products(
     deviations: Integers, count: int, counts: Integers, comoments: Floats, layout: Layout, top: int, bottom: int
 ) -> None:
-    """The other lags, from the addresses of the scaled deviations up to frame number `count`.
+    """The other lags, up to frame number `count`. Frame t's scaled deviation is at deviations[t % len(deviations)].
 
     `counts` has the frames in each row so far, so that a call that is interrupted can be made again.
     """
-    lags = len(layout.lag_steps)
+    lags, stride, sums = len(layout.lag_steps), layout.stride, registers()
     for y in range(top, bottom):
-        here, new = y * layout.stride + MARGIN, deviations[len(deviations) - (count - counts[y]) :]
-        counts[y] = count
-        for lag in range(1, lags):
-            row = advance(pointer(comoments), (y * lags + lag) * layout.stride + MARGIN)
-            for address in new:
-                one = advance(at_address(address), here)
-                other = advance(one, layout.lag_steps[lag])
-                for x in range(0, layout.width, LANES):
-                    # The next row comes from memory while this one is in the nearest cache.
-                    prefetch(row, x + layout.stride)
-                    store(row, x, load(row, x) + load(one, x) * load(other, x))
+        new, counts[y] = deviations[np.arange(counts[y], count) % len(deviations)], count
+        for first in range(1, lags if len(new) else 0, _LAGS_AT_ONCE):
+            rows, number = advance(pointer(comoments), (y * lags + first) * stride), min(lags - first, _LAGS_AT_ONCE)
+            for x in range(MARGIN, MARGIN + layout.width, LANES):
+                for n in range(_LAGS_AT_ONCE):
+                    prefetch(rows, (n + _LAGS_AT_ONCE) * stride + x)
+                    store(sums, n * LANES, load(rows, min(n, number - 1) * stride + x))
+                for address in new:
+                    here = advance(at_address(address), y * stride + x)
+                    for n in range(_LAGS_AT_ONCE):
+                        other = load(here, layout.lag_steps[np.uintp(first + min(n, number - 1))])
+                        store(sums, n * LANES, load(sums, n * LANES) + load(here, 0) * other)
+                for n in range(_LAGS_AT_ONCE):
+                    store(rows, min(n, number - 1) * stride + x, load(sums, n * LANES))
 
 
 @kernel

@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from paco_stream.paco.kernels.compiler import helper, kernel
+from paco_stream.paco.kernels.compiler import helper, inlined, kernel
+from paco_stream.paco.kernels.vectors import Pointer, at_address
 from paco_stream.values import Floats
 
 _SIGMAS = 6.0
 _MEDIAN_TO_SIGMA = 1.4826
 _NOISY_VARIANCE = 30.0
+
+
+@inlined
+def _row(image: Floats, y: int) -> Pointer:
+    """Of a view whose rows are contiguous. Its type does not say so, which keeps loops from being vectorised."""
+    return at_address(np.int64(image[y].ctypes.data))
 
 
 @helper
@@ -27,6 +34,19 @@ def median_around(image: Floats, y: int, x: int, reach: int, absolute: bool, ord
     return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else 0.0
 
 
+@helper
+def _is_spike(
+    deviation: Floats, squares: Floats, freedom: int, sharpness: float, y: int, x: int, smooth: float, ordered: Floats
+) -> bool:
+    """The cheapest tests come first."""
+    excess = (abs(deviation[y, x] - smooth) - sharpness * median_around(deviation, y, x, 1, True, ordered)) / _SIGMAS
+    return bool(
+        excess > np.sqrt(squares[y, x] / freedom)
+        and excess > np.sqrt(median_around(squares, y, x, 2, True, ordered) / freedom)
+        and excess > _MEDIAN_TO_SIGMA * median_around(deviation, y, x, 2, True, ordered)
+    )
+
+
 @kernel
 def repair(
     deviation: Floats, squares: Floats, freedom: int, sharpness: float, out: Floats, top: int, bottom: int
@@ -37,23 +57,18 @@ def repair(
     of freedom nothing is a spike. A spike stands out from that variance, from its surroundings in this frame, and by
     `sharpness` times its neighbours' level, which a source as wide as the PSF never does.
     """
-    ordered = np.empty(25, np.float32)
+    ordered, limit = np.empty(25, np.float32), np.float32(freedom / _SIGMAS**2)
     for y in range(top, bottom):
-        values, spreads, results = deviation[y], squares[y], out[y]
-        for x in range(len(values)):
-            value = results[x] = values[x]
-            if value * value * freedom <= _SIGMAS**2 * spreads[x]:
-                continue
-            smooth = median_around(deviation, y, x, 1, False, ordered)
-            if np.isfinite(value):
-                if freedom == 0:
-                    continue
-                over_time = np.sqrt(max(spreads[x], median_around(squares, y, x, 2, True, ordered)) / freedom)
-                in_frame = _MEDIAN_TO_SIGMA * median_around(deviation, y, x, 2, True, ordered)
-                level = median_around(deviation, y, x, 1, True, ordered)
-                if abs(value - smooth) <= _SIGMAS * max(over_time, in_frame) + sharpness * level:
-                    continue
-            results[x] = smooth
+        values, spreads, results = _row(deviation, y), _row(squares, y), _row(out, y)
+        suspects = 0
+        for x in range(deviation.shape[1]):
+            results[x] = values[x]
+            suspects += not values[x] * values[x] * limit <= spreads[x]
+        for x in range(deviation.shape[1] if suspects else 0):
+            if not values[x] * values[x] * limit <= spreads[x]:
+                smooth = median_around(deviation, y, x, 1, False, ordered)
+                if not np.isfinite(values[x]) or _is_spike(deviation, squares, freedom, sharpness, y, x, smooth, ordered):
+                    results[x] = smooth
 
 
 @kernel

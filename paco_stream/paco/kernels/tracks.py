@@ -3,30 +3,50 @@
 Patches come in groups of LANES. A group's time series is laid out [frame, pixel, lane].
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from paco_stream.paco.kernels.cholesky import BLOCK, COLUMN, Workspace, add_outer, entry, measurable, solve, whitened_product
+from paco_stream.paco.kernels.cholesky import (
+    BLOCK,
+    COLUMN,
+    Workspace,
+    add_outer,
+    entry,
+    measurable,
+    solve,
+    whitened_product,
+)
 from paco_stream.paco.kernels.compiler import helper, kernel
 from paco_stream.paco.kernels.vectors import (
-
     LANES,
     Pointer,
     Vector,
     advance,
     at_address,
     load,
-
     pointer,
+    prefetch,
     registers,
-
     splat,
     sqrt,
     store,
 )
 from paco_stream.values import Floats, Integers
 
-# Frames whose products are summed in one pass: few enough to stay in the first-level cache.
-_CHUNK = 12
+CHUNK = 12
+"""Frames whose products are summed in one pass: few enough to stay in the first-level cache."""
+
+
+class Patches(NamedTuple):
+    """A track's patches, and the memory that solving them takes."""
+
+    series: Floats  # [term, group, frame, pixel, lane]
+    live: Floats  # [group, pixel, lane]
+    psf: Floats
+    places: Integers
+    mixed: Floats  # a chunk of one group's series, and a column more
+    space: Workspace
 
 
 @kernel
@@ -49,29 +69,25 @@ def cut_patches(
     for i in range(size):
         steps[i] = offsets[i, 0] * stride + offsets[i, 1]
     for group in range(groups):
-        series, mean = (
-            advance(pointer(out), group * count * size * LANES),
-            advance(pointer(means), group * size * LANES),
-        )
+        series, mean = advance(pointer(out), group * count * size * LANES), advance(pointer(means), group * size * LANES)
         for i in range(size):
             store(mean, i * LANES, splat(0))
         for t in range(count):
-            patches = advance(series, t * size * LANES)
+            patches, image = advance(series, t * size * LANES), at_address(images[t])
             for i in range(size):
                 store(patches, i * LANES, splat(0))
-            for lane in range(min(LANES, len(centres) - group * LANES)):
-                x, y = (
-                    centres[group * LANES + lane, 0] - corners[t, 0],
-                    centres[group * LANES + lane, 1] - corners[t, 1],
-                )
-                centre = advance(at_address(images[t]), y * stride + x)
+            for patch in range(group * LANES, min((group + 1) * LANES, len(centres))):
+                x, y = centres[patch, 0] - corners[t, 0], centres[patch, 1] - corners[t, 1]
+                centre, lane = advance(image, y * stride + x), advance(patches, patch - group * LANES)
                 if radius <= x < width - radius and radius <= y < height - radius:
-                    for i in range(size):
-                        patches[i * LANES + lane] = centre[steps[i]]
+                    for row in range(y - radius, y + radius + 1):
+                        prefetch(at_address(images[min(t + 1, count - 1)]), row * stride + x)
+                    for i, step in enumerate(steps):
+                        lane[i * LANES] = centre[step]
                 elif -radius <= x < width + radius and -radius <= y < height + radius:
-                    for i in range(size):
+                    for i, step in enumerate(steps):
                         if 0 <= y + offsets[i, 0] < height and 0 <= x + offsets[i, 1] < width:
-                            patches[i * LANES + lane] = centre[steps[i]]
+                            lane[i * LANES] = centre[step]
             for i in range(size):
                 store(mean, i * LANES, load(mean, i * LANES) + load(patches, i * LANES) * splat(1 / count))
         for t in range(count):
@@ -96,85 +112,80 @@ def _add_products(chunk: Pointer, frames: int, size: int, sums: Pointer) -> None
 
 
 @helper
-def _solve_mixture(
-    series: Floats, weights: Floats, group: int, live: Floats, psf: Floats, places: Integers, mixed: Floats, space: Workspace
-) -> Vector:
-    """`solve` for the patches Σ_n weights[n] series[n, group], which are left in `mixed`."""
-    terms, groups, count, size, _ = series.shape
-    matrix, out, per_frame = pointer(space.factor), pointer(mixed), size * LANES
-    for at in range(0, len(space.factor), LANES):
-        store(matrix, at, splat(0))
-    for first in range(0, count, _CHUNK):
-        frames = min(_CHUNK, count - first)
-        for at in range(first * per_frame, (first + frames) * per_frame, LANES):
-            value = splat(0)
-            for n in range(terms):
-                value += splat(weights[n]) * load(pointer(series), (n * groups + group) * count * per_frame + at)
-            store(out, at, value)
-        _add_products(advance(out, first * per_frame), frames, size, matrix)
-    for i in range(size):
-        store(pointer(space.live), i * LANES, load(pointer(live), (group * size + i) * LANES))
-    return solve(matrix, places, count, measurable(pointer(space.live), psf), space, places[:0])
+def _mix(terms: Pointer, apart: int, weights: Floats, length: int, out: Pointer) -> None:
+    """out[:length] = Σ_n weights[n] × terms[n × apart:][:length]."""
+    for at in range(0, length, LANES):
+        value = splat(0)
+        for n, weight in enumerate(weights):
+            value += splat(weight) * load(terms, n * apart + at)
+        store(out, at, value)
+
+
+@helper
+def _learn(patches: Patches, weights: Floats, group: int, sums: Pointer) -> None:
+    """The sums of products of the patches Σ_n weights[n] series[n, group], laid out as the factor is."""
+    _, groups, count, size, _ = patches.series.shape
+    for at in range(0, len(patches.space.factor), LANES):
+        store(sums, at, splat(0))
+    for first in range(0, count, CHUNK):
+        frames, chunk = min(CHUNK, count - first), advance(pointer(patches.series), (group * count + first) * size * LANES)
+        _mix(chunk, groups * count * size * LANES, weights, frames * size * LANES, pointer(patches.mixed))
+        _add_products(pointer(patches.mixed), frames, size, sums)
+
+
+@helper
+def _solve_in_place(patches: Patches, group: int) -> Vector:
+    """`solve` for the sums that lie in the factor's place."""
+    space, live = patches.space, pointer(patches.space.live)
+    for i in range(space.size):
+        store(live, i * LANES, load(pointer(patches.live), (group * space.size + i) * LANES))
+    count, usable = patches.series.shape[2], measurable(live, patches.psf)
+    return solve(pointer(space.factor), patches.places, count, usable, space, patches.places[:0])
 
 
 @kernel
 def score_mixtures(
-    series: Floats,
-    weights: Floats,
-    live: Floats,
-    psf: Floats,
-    places: Integers,
-    mixed: Floats,
-    space: Workspace,
-    scores: Floats,
-    precision: Floats,
+    patches: Patches, weights: Floats, nodes: Floats, blend: Floats, sums: Floats, scores: Floats, precision: Floats
 ) -> None:
     """Algorithm 2's d_t into scores[mixture, t, patch] and c into precision[mixture, patch].
 
-    Mixture k is Σ_n weights[k, n] series[n], and its statistics are learned from itself.
+    Mixture k is Σ_n weights[k, n] series[n]. Its covariance is Σ_m blend[k, m] times that of the mixture nodes[m],
+    whose sums go to sums[m].
     """
-    _, groups, count, size, _ = series.shape
-    filters, patches = pointer(space.filters), pointer(mixed)
+    terms, groups, count, size, _ = patches.series.shape
+    space, series, filters = patches.space, pointer(patches.series), pointer(patches.space.filters)
     for group in range(groups):
+        for m in range(len(nodes)):
+            _learn(patches, nodes[m], group, advance(pointer(sums), m * len(space.factor)))
         for k in range(len(weights)):
-            gain = _solve_mixture(series, weights[k], group, live, psf, places, mixed, space)
-            store(
-                pointer(precision),
-                (k * groups + group) * LANES,
-                gain * whitened_product(space, 0, 0),
-            )
+            _mix(pointer(sums), len(space.factor), blend[k], len(space.factor), pointer(space.factor))
+            gain = _solve_in_place(patches, group)
+            store(pointer(precision), (k * groups + group) * LANES, gain * whitened_product(space, 0, 0))
             for t in range(count):
-                total = splat(0)
-                for i in range(size):
-                    total += load(filters, i * LANES) * load(patches, (t * size + i) * LANES)
-                store(pointer(scores), ((k * count + t) * groups + group) * LANES, total)
+                score = splat(0)
+                for n in range(terms):
+                    patch, total = advance(series, ((n * groups + group) * count + t) * size * LANES), splat(0)
+                    for i in range(size):
+                        total += load(filters, i * LANES) * load(patch, i * LANES)
+                    score += splat(weights[k, n]) * total
+                store(pointer(scores), ((k * count + t) * groups + group) * LANES, score)
 
 
 @kernel
-def whiten_vectors(
-    series: Floats,
-    weights: Floats,
-    live: Floats,
-    psf: Floats,
-    places: Integers,
-    mixed: Floats,
-    space: Workspace,
-    patch_of_frame: Integers,
-    vectors: Floats,
-) -> None:
+def whiten_vectors(patches: Patches, weights: Floats, patch_of_frame: Integers, vectors: Floats) -> None:
     """Multiplies vectors[t, pixel, :] by C^(-1/2) of frame t's patch, learned from the mixture. One vector a lane."""
-    _, groups, count, size, _ = series.shape
-    matrix, pivots, used, roots = pointer(space.factor), pointer(space.pivots), pointer(space.live), pointer(mixed)
+    _, groups, count, size, _ = patches.series.shape
+    factor, pivots, roots = pointer(patches.space.factor), pointer(patches.space.pivots), pointer(patches.mixed)
     for group in range(groups):
-        store(roots, 0, sqrt(_solve_mixture(series, weights, group, live, psf, places, mixed, space)))
+        _learn(patches, weights, group, factor)
+        store(roots, 0, sqrt(_solve_in_place(patches, group)))
         for t in range(count):
             lane = patch_of_frame[t] - group * LANES
             if not 0 <= lane < LANES:
                 continue
             values = advance(pointer(vectors), t * size * LANES)
             for i in range(size):
-                row = advance(matrix, entry(i, 0) + lane)
-                value = load(values, i * LANES) * splat(used[i * LANES + lane] * roots[lane])
+                row, value = advance(factor, entry(i, 0) + lane), load(values, i * LANES) * splat(roots[lane])
                 for k in range(i):
                     value -= splat(row[k * COLUMN]) * load(values, k * LANES)
                 store(values, i * LANES, value * splat(pivots[i * LANES + lane]))

@@ -26,12 +26,15 @@ _POINTER = types.CPointer(types.float32)
 _INT = ir.IntType(32)
 
 
-def aligned_zeros(*shape: int) -> Floats:
-    """A float32 array that starts on a cache line."""
+def _aligned(allocate: Callable[..., Floats], *shape: int) -> Floats:
     size = math.prod(shape)
-    raw = np.zeros(size + CACHE_LINE, np.float32)
+    raw = allocate(size + CACHE_LINE, np.float32)
     start = -(raw.ctypes.data // 4) % CACHE_LINE
     return raw[start : start + size].reshape(shape)
+
+
+aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
+"""float32 arrays that start on a cache line."""
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
