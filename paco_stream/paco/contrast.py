@@ -6,15 +6,15 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
+from paco_stream.paco.kernels.sampling import bilinear_patches
 from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import BRIGHT_MARGIN, Survey
-from paco_stream.paco.track import Track, distinct
+from paco_stream.paco.track import Track
 from paco_stream.values import ContrastCurve, Doubles, Floats, Integers, Mask
 
 _RING_STEP_FWHM, _RING_STEP_FRACTION = 0.6, 0.14
 _PER_RING = 10
-_MOST_PATCHES, _SAMPLED_PATCHES = 32, 16
 _AMPLITUDES = 5
 _FINE_AMPLITUDES = 160
 _GOLDEN = (np.sqrt(5) - 1) / 2
@@ -132,34 +132,14 @@ def _respond(scene: Scene, injection: _Injection) -> Doubles:
 
     The noise's part is also given for no source, in front. Injecting both signs separates the two exactly.
     """
-    centres, weights = _bilinear_patches(scene.field.track(*injection.pixel))
+    centres, weights = bilinear_patches(scene.field.track(*injection.pixel))
     track = Track(scene, centres, models=1)
     track.set_model(1, scene.optics.psf.stamps(scene.field.arcs(*injection.source), 3 * scene.optics.radius))
     amplitudes = np.concatenate([[0], injection.amplitudes, -injection.amplitudes])
     scores, precision = track.scores(amplitudes)
-    ratio = np.einsum("mtp,tp->m", scores, weights) / np.sqrt(precision @ weights.sum(axis=0) + 1e-30)
+    ratio = np.einsum("mtp,tp->m", scores, weights) / np.sqrt(precision @ weights.sum(axis=0, dtype=float) + 1e-30)
     plus, minus = ratio[1:].reshape(2, -1)
     return np.array([np.append(0, plus - minus) / 2, np.append(ratio[0], (plus + minus) / 2)])
-
-
-def _bilinear_patches(track: Doubles) -> tuple[Integers, Doubles]:
-    """The patches that Algorithm 2 interpolates along a track, and weights[frame, patch].
-
-    A long track is represented by an even sample of its patches, each standing for an equal share of the weight.
-    """
-    corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])
-    low = np.floor(track).astype(np.int64)
-    shares = (1 - np.abs(track[:, None] - low[:, None] - corners)).prod(axis=2)
-    centres, patch = distinct((low[:, None] + corners).reshape(-1, 2))
-    weights = np.zeros((len(track), len(centres)))
-    np.put_along_axis(weights, patch.reshape(-1, 4), shares, axis=1)
-    if len(centres) <= _MOST_PATCHES:
-        return centres, weights
-    totals = weights.sum(axis=0)
-    order = np.argsort(np.arange(len(track)) @ weights / (totals + 1e-30))
-    samples = _SAMPLED_PATCHES
-    picked = order[np.searchsorted(np.cumsum(totals[order]), (np.arange(samples) + 0.5) / samples * len(track))]
-    return centres[picked], weights[:, picked] / totals[picked] * len(track) / samples
 
 
 def _paco_chance(

@@ -10,7 +10,7 @@ from paco_stream.paco.field import Field
 from paco_stream.paco.kernels.cholesky import workspace
 from paco_stream.paco.kernels.derotation import INFORMATION, INTERPOLATED, NEAREST, derotate_tile
 from paco_stream.paco.kernels.layout import Layout
-from paco_stream.paco.kernels.scores import Bounds, Templates, TILE_HEIGHT, TILE_WIDTH, blank_tile, solve_tile
+from paco_stream.paco.kernels.scores import TILE_HEIGHT, TILE_WIDTH, Bounds, Templates, blank_tile, solve_tile
 from paco_stream.paco.kernels.sky import CELL, Footprint, add_footprint, claim_cells
 from paco_stream.paco.kernels.threads import in_order, in_parallel, spans
 from paco_stream.paco.kernels.vectors import LANES, aligned_zeros

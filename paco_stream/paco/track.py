@@ -87,13 +87,8 @@ class Track:
         kernels.cut_patches(images, corners, extent, self._centres, self._optics.offsets, out, means)
 
 
-def distinct(pixels: Integers) -> tuple[Integers, Integers]:
-    """The distinct rows of pixels[:, (x, y)], and where each row is among them."""
-    low = pixels.min(axis=0)
-    _, first, inverse = np.unique((pixels - low) @ (1, 1 << 20), return_index=True, return_inverse=True)
-    return pixels[first], inverse
-
-
 def nearest_patches(scene: Scene, x: float, y: float) -> tuple[Integers, Integers]:
     """The centres of the patches nearest a map position's track, and which of them each frame uses."""
-    return distinct(np.floor(scene.field.track(x, y) + 0.5).astype(np.int64))
+    pixels = np.floor(scene.field.track(x, y) + 0.5).astype(np.int64)
+    _, first, inverse = np.unique((pixels - pixels.min(axis=0)) @ (1, 1 << 20), return_index=True, return_inverse=True)
+    return pixels[first], inverse

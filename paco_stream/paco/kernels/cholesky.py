@@ -187,9 +187,7 @@ _finish_columns = unrolled(_finish_column, BLOCK)
 
 
 @inlined
-def _factorise_block(
-    boost: Vector, space: Workspace, i: int, j: int, on_diagonal: bool
-) -> None:
+def _factorise_block(boost: Vector, space: Workspace, i: int, j: int, on_diagonal: bool) -> None:
     """The block of L from row i and column j. Above the diagonal it holds junk."""
     factor, block, own, other = pointer(space.factor), registers(), entry(i, 0), entry(j, 0)
     for c in range(BLOCK):

@@ -55,7 +55,10 @@ def _add_nearest(tile: Tile, scores: Pointer, phases: Floats, block: Pointer, ou
         place, phase = index_at(block, lane), int(block[2 * LANES + lane] * scale) * steps
         factors = advance(pointer(phases), (phase + int(block[LANES + lane] * scale)) * per_phase)
         record = advance(pointer(tile.precision), place * entries)
-        a, b = load_eight(record, 0) * load_eight(factors, 0), load_four(scores, 2 * place) * load_four(factors, entries)
+        a, b = (
+            load_eight(record, 0) * load_eight(factors, 0),
+            load_four(scores, 2 * place) * load_four(factors, entries),
+        )
         for entry in range(8, entries, 8):
             a += load_eight(record, entry) * load_eight(factors, entry)
         for pair in range(1, pairs):

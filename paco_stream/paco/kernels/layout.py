@@ -27,7 +27,9 @@ class Layout(NamedTuple):
     steps: Integers  # the same, within an image
     lag_steps: Integers  # each distinct lag, within an image; the first is zero
     places: Integers  # the covariance within the co-moments, as `cholesky.solve` takes it
-    next_row: Integers  # the co-moments that patches one row on add to those: for each lag the first line, then the last
+    next_row: (
+        Integers  # the co-moments that patches one row on add to those: for each lag the first line, then the last
+    )
 
 
 class Moments(NamedTuple):

@@ -4,7 +4,17 @@ import numpy as np
 
 from paco_stream.paco.kernels.compiler import kernel
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
-from paco_stream.paco.kernels.vectors import LANES, advance, at_address, load, pointer, prefetch, registers, splat, store
+from paco_stream.paco.kernels.vectors import (
+    LANES,
+    advance,
+    at_address,
+    load,
+    pointer,
+    prefetch,
+    registers,
+    splat,
+    store,
+)
 from paco_stream.values import Doubles, Floats, Integers
 
 # Beyond this many times the typical fluctuation a value is no measurement, and its square would overflow.

@@ -67,7 +67,9 @@ def repair(
         for x in range(deviation.shape[1] if suspects else 0):
             if not values[x] * values[x] * limit <= spreads[x]:
                 smooth = median_around(deviation, y, x, 1, False, ordered)
-                if not np.isfinite(values[x]) or _is_spike(deviation, squares, freedom, sharpness, y, x, smooth, ordered):
+                if not np.isfinite(values[x]) or _is_spike(
+                    deviation, squares, freedom, sharpness, y, x, smooth, ordered
+                ):
                     results[x] = smooth
 
 

@@ -69,7 +69,10 @@ def cut_patches(
     for i in range(size):
         steps[i] = offsets[i, 0] * stride + offsets[i, 1]
     for group in range(groups):
-        series, mean = advance(pointer(out), group * count * size * LANES), advance(pointer(means), group * size * LANES)
+        series, mean = (
+            advance(pointer(out), group * count * size * LANES),
+            advance(pointer(means), group * size * LANES),
+        )
         for i in range(size):
             store(mean, i * LANES, splat(0))
         for t in range(count):
@@ -128,7 +131,10 @@ def _learn(patches: Patches, weights: Floats, group: int, sums: Pointer) -> None
     for at in range(0, len(patches.space.factor), LANES):
         store(sums, at, splat(0))
     for first in range(0, count, CHUNK):
-        frames, chunk = min(CHUNK, count - first), advance(pointer(patches.series), (group * count + first) * size * LANES)
+        frames, chunk = (
+            min(CHUNK, count - first),
+            advance(pointer(patches.series), (group * count + first) * size * LANES),
+        )
         _mix(chunk, groups * count * size * LANES, weights, frames * size * LANES, pointer(patches.mixed))
         _add_products(pointer(patches.mixed), frames, size, sums)
 
