@@ -1,6 +1,10 @@
 """a and b against the literal algorithms."""
 
 import copy
+import os
+import subprocess
+import sys
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -8,6 +12,8 @@ import pytest
 from scipy import ndimage
 
 from paco_stream import Paco
+from paco_stream.paco.kernels.sampling import bilinear_patches
+from paco_stream.paco.track import Track, nearest_patches
 from tests import literal
 from tests.scenes import Cube, gaussian, source_free
 
@@ -41,9 +47,68 @@ def test_every_patch_radius(radius):
     assert_literal(speckled(20, (50, 47)), radius)
 
 
-def test_a_frame_taller_than_a_band_and_turned_by_right_angles():
+def test_a_frame_of_several_tiles_turned_by_right_angles():
     cube = speckled(9, (150, 140))
     assert_literal(Cube(cube.frames, np.arange(9) * 45.0, cube.psf, (70.0, 75.0), 4.5), radius=2)
+
+
+@pytest.mark.parametrize("center", [(100.3, 40.6), (3.2, 70.9), (-20.5, 30.0)])
+def test_tiles_meet_without_a_seam_at_any_angle(center):
+    cube = speckled(19, (75, 205))
+    turn = 360 if center[0] > 50 else 50
+    angles = np.random.default_rng(3).uniform(-turn / 2, turn / 2, 19)
+    assert_literal(replace(cube, angles=angles, center=center), radius=3)
+
+
+def test_the_full_map_counts_each_frame_once_where_tiles_meet():
+    cube = speckled(11, (80, 140))
+    found = cube.paco().full_map(2)
+    # A frame lost or counted twice would show as a step of 9% in a.
+    for x in np.arange(62, 76, 0.5):
+        a, _ = literal.algorithm_1(
+            cube.frames, cube.angles, lambda dx, dy: 2 ** (-4 * (dx**2 + dy**2) / 4.5**2), cube.center, 4, x, 44.5
+        )
+        assert found.a[89, round(2 * x)] == pytest.approx(a, rel=0.02)
+
+
+def test_single_and_double_precision_frames_give_the_same_map():
+    cube = speckled(12, (41, 41))
+    single = replace(cube, frames=cube.frames.astype(np.float32))
+    double = replace(cube, frames=single.frames.astype(float))
+    np.testing.assert_array_equal(single.paco().fast_map().snr, double.paco().fast_map().snr)
+
+
+def test_a_processor_with_narrower_vectors_gives_the_same_maps(tmp_path):
+    tests = "tiles_meet or every_patch_radius or algorithm_1 or cramer_rao or injections"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", __file__, "-k", tests],
+        env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_injections_are_scored_as_if_they_were_in_the_frames():
+    cube, (x, y), fluxes = speckled(25, (51, 51)), (33.3, 17.6), np.array([0, 3, 40, 500, -500])
+    scene = cube.paco().scene
+    centres, _ = nearest_patches(scene, x, y)
+    track = Track(scene, centres, models=1)
+    track.set_model(1, scene.source_stamps(x, y))
+    for flux, scores, precision in zip(fluxes, *track.scores(fluxes * scene.amplitude_of_star), strict=True):
+        frames = cube.with_source(x, y, flux).frames
+        for (column, row), own_scores, own_precision in zip(centres, scores.T, precision, strict=True):
+            c, d = (each[..., column - 4] for each in literal.filter_row(frames, row, cube.psf, 4))
+            np.testing.assert_allclose(own_scores / np.sqrt(own_precision), d / np.sqrt(c), atol=0.01)
+
+
+@pytest.mark.parametrize(("length", "error_px"), [(5, 1e-4), (300, 5)])
+def test_the_patches_of_a_track_weigh_as_much_as_its_frames_and_lie_about_its_middle(length, error_px):
+    track = np.linspace((20.3, 40.0), (20.3 + length, 40.0 + length / 3), 90)
+    centres, weights = bilinear_patches(track)
+    assert len(centres) <= 32
+    assert weights.sum() == pytest.approx(90)
+    assert weights.sum(axis=0) @ centres / 90 == pytest.approx(track.mean(axis=0), abs=error_px)
 
 
 @pytest.mark.parametrize(("pedestal", "scale"), [(1e4, 1), (0, 1e-9), (0, 1e9), (1e4, 1e-9), (1e4, 1e9)])

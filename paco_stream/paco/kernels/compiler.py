@@ -50,9 +50,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_HELPER_OPTIONS)(function))
 
 
+@inlined
+def _nothing(*_: Any) -> None:
+    pass
+
+
 def unrolled(step: Callable[..., None], count: int) -> Callable[..., None]:
     """Calls the inlined step(n, …) for each n in range(count), with no loop: LLVM would keep one with a long body."""
-    before, last = unrolled(step, count - 1) if count > 1 else inlined(lambda *_: None), count - 1
+    before, last = unrolled(step, count - 1) if count > 1 else _nothing, count - 1
 
     def steps(*arguments: Any) -> None:
         before(*arguments)

@@ -1,6 +1,7 @@
 """Keeps the means and the co-moments Σ_t (r_t[p] − m[p]) (r_t[p + lag] − m[p + lag]) up to date."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paco_stream.paco.kernels.compiler import kernel
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
@@ -28,7 +29,7 @@ def normalise(
     reference: Doubles,
     scale: float,
     mean: Floats,
-    missing: Integers,
+    missing: NDArray[np.int32],
     out: Floats,
     layout: Layout,
     top: int,

@@ -120,7 +120,7 @@ def solve_tile(
 
 @inlined
 def _pack(moments: Moments, layout: Layout, corner: int, rows: int, first: int, out: Pointer) -> None:
-    """Copies the live pixels of GROUP frames, less their means, to where they do not evict each other from the cache."""
+    """Copies the live pixels of GROUP frames, less their means, to where they cannot evict one another."""
     for row in range(rows):
         for x in range(0, _SPAN, LANES):
             here = corner + row * layout.stride + x
