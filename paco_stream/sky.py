@@ -72,14 +72,19 @@ def parallactic_angle_of_date_deg(times: Doubles, apparent: Pointing) -> Doubles
     return np.asarray(np.degrees(erfa.hd2pa(sidereal + longitude - ra, dec, latitude)))
 
 
+def wrapped_deg(angle: float) -> float:
+    """From −180 to 180."""
+    return float((angle + 180) % 360 - 180)
+
+
 def night_of(time: datetime, longitude_deg: float | None) -> date:
     """The date of the local evening."""
-    east = ((longitude_deg or 0) + 180) % 360 - 180
+    east = wrapped_deg(longitude_deg or 0)
     return (time.astimezone(UTC) + timedelta(hours=east / 15 - 12)).date()
 
 
 def local_midnight(night: date, longitude_deg: float) -> float:
-    east = (longitude_deg + 180) % 360 - 180
+    east = wrapped_deg(longitude_deg)
     return datetime(night.year, night.month, night.day, tzinfo=UTC).timestamp() + _DAY_S * (1 - east / 360)
 
 

@@ -1,7 +1,8 @@
 """The star's position to a fraction of a pixel: from satellite spots, or from the symmetry of its light."""
 
 import numpy as np
-from scipy import ndimage, optimize, signal
+import scipy  # It loads `signal`, which takes long, only for those who use it.
+from scipy import ndimage, optimize
 
 from paco_stream.calibration.bad_pixels import Level, pixel_noise
 from paco_stream.calibration.resampling import Picture
@@ -117,7 +118,7 @@ def _between_speckle_pairs(picture: Picture, guess: Point, fwhm: float) -> Point
     reach, near = round(_HOLE_REACH_FWHM * fwhm), round(fwhm)
     box = picture.around(guess, reach)
     pattern = evened_out(fine_structure(box, fwhm), 3 * pixel_noise(box) / fwhm, fwhm) * taper(reach)
-    folded = signal.fftconvolve(pattern, pattern)[
+    folded = scipy.signal.fftconvolve(pattern, pattern)[
         2 * reach - near : 2 * reach + near + 1, 2 * reach - near : 2 * reach + near + 1
     ]
     row, column = np.unravel_index(np.argmax(folded), folded.shape)

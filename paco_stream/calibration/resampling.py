@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from paco_stream.paco.images import overlap_slices
 from paco_stream.paco.kernels.detector import PADDING, TAPS, resample
 from paco_stream.paco.kernels.threads import in_parallel, spans
 from paco_stream.paco.kernels.vectors import LANES
-from paco_stream.paco.statistics import overlap_slices
 from paco_stream.values import Doubles, Floats, Mask, Point
 
 _PHASES = 1024

@@ -1,11 +1,13 @@
 """The pattern of starlight around the star, and where it lies in a frame."""
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # It loads `signal`, which takes long, only for those who use it.
+from scipy import ndimage
 
 from paco_stream.calibration.bad_pixels import pixel_noise
 from paco_stream.calibration.centring import evened_out, fine_structure, taper
 from paco_stream.calibration.resampling import Picture
+from paco_stream.paco.images import medians_by_label
 from paco_stream.values import Doubles, Floats
 
 _REACH_FWHM, _SEARCH_FWHM = 12, 4
@@ -89,7 +91,7 @@ class Template:
 
     def _best_whole_shift(self, fine: Picture) -> Doubles:
         frame, own = (evened_out(each, 3 * self._noise, self._fwhm) for each in (fine.pixels, self._pattern))
-        correlation = signal.fftconvolve(
+        correlation = scipy.signal.fftconvolve(
             frame, (own * taper(self._reach) * ~self._is_odd(self._pattern))[::-1, ::-1], "valid"
         )
         cut = len(correlation) // 2 - self._search
@@ -99,8 +101,8 @@ class Template:
     def _by_ring(self, image: Floats, width: float) -> Floats:
         """The median in each ring of that width, painted back smoothly."""
         ring = (self._radius / width).round().astype(np.intp).ravel()
-        counts, order = np.bincount(ring), np.lexsort((image.ravel(), ring))
+        counts = np.bincount(ring)
         filled = counts > 0
-        medians = image.ravel()[order[(np.cumsum(counts) - (counts + 1) // 2)[filled]]]
+        medians = medians_by_label(image.ravel(), ring)[filled]
         places = np.bincount(ring, self._radius.ravel())[filled] / counts[filled]
         return np.asarray(np.interp(self._radius, places, medians), np.float32)

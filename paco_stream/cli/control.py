@@ -26,10 +26,11 @@ def status(
     5 if the sequence ends first, 6 after --timeout, and 1 if there is no daemon.
     """
     from paco_stream.wire.client import snapshot
-    from paco_stream.workflows import waiting
 
     network = options.configure(config, control=control).network
     if wait_until_done:
+        from paco_stream.workflows import waiting
+
         outcome = waiting.wait_until_done(network, target, timeout, lambda line: print(printable(line), flush=True))
         raise Exit(waiting.EXIT_CODES[outcome])
     latest = {

@@ -1,6 +1,5 @@
 """The `paco-stream` command."""
 
-import gc
 import sys
 from typing import Annotated
 
@@ -50,8 +49,6 @@ def _about(
 
 
 def main() -> None:
-    # Imports make many objects and no garbage, and collecting at the usual rate slows a start by a tenth.
-    gc.set_threshold(50_000)
     try:
         app(prog_name="paco-stream")
     except (PacoStreamError, OSError) as error:

@@ -137,6 +137,8 @@ def limits(
         "Δmag": "{delta_mag:.2f}",
     }
     search.show(found, _SETUP_COLUMNS | depth | {"detections": "{n_detections}"}, "limits")
+    if at and found.rows and not any(row["contrast"] for row in found.rows):
+        print("No limit was measured at that separation. One with no unit counts as mas.", file=sys.stderr)
 
 
 @_command

@@ -1,11 +1,6 @@
-"""The configuration: its keys, their defaults, and the reader of its TOML file."""
+"""The keys of the configuration, and their defaults."""
 
 import difflib
-import re
-import tomllib
-from collections.abc import Mapping
-from datetime import UTC, datetime
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,58 +10,15 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveFloat,
-    ValidationError,
-    ValidationInfo,
     model_validator,
 )
 
-from paco_stream.errors import InputError
+from paco_stream.config.kinds import Address, Calibration, Error, Kind, LocalPath, UtcTime, is_loopback, target_key
 
 _READING_KEYS = {
     *("pixel_scale_mas", "center", "angle_offset_deg", "angle_sign", "mirror", "saturation", "keywords"),
     *("dither_keywords", "coadd_s", "rules"),
 }
-
-
-def _from_file_folder(path: Path, info: ValidationInfo) -> Path:
-    return (Path(info.context or ".") / path.expanduser()).absolute()
-
-
-def _checked_address(address: str) -> str:
-    if address.startswith("ipc://"):
-        return address
-    if (
-        not (parts := re.fullmatch(r"tcp://(?P<host>[\w.-]+|\*):(?P<port>\*|\d{1,5})", address))
-        or int(parts["port"].replace("*", "0")) > 65535
-    ):
-        raise ValueError(f"{address!r} is not of the form tcp://127.0.0.1:5555")
-    return f"tcp://{ {'localhost': '127.0.0.1', '*': '0.0.0.0'}.get(parts['host'], parts['host']) }:{parts['port']}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False
-
-
-def _in_utc(time: datetime) -> datetime:
-    if not 1900 < time.year < 3000:
-        raise ValueError(f"the year {time.year} is not one to observe in")
-    return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-
-
-def target_key(name: str) -> str:
-    """Equal for names that differ only in letter case, spaces or underscores."""
-    return "".join(name.replace("_", " ").casefold().split())
-
-
-LocalPath = Annotated[Path, AfterValidator(_from_file_folder)]
-Address = Annotated[str, AfterValidator(_checked_address)]
-Error = Annotated[float, Field(ge=0)] | None
-UtcTime = Annotated[datetime, AfterValidator(_in_utc)]
-Calibration = Literal["psf", "center", "sky", "flat"]
-Kind = Literal["science", "psf", "center", "sky", "dark", "flat"]
 
 
 class Section(BaseModel):
@@ -343,33 +295,3 @@ class Config(Section):
             "instrument": settings["instrument"] | read_with,
             "sequence": self.sequence.model_dump(mode="json", include={"exclude", "memory_gb"}),
         }
-
-
-def load_config(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Config:
-    """Reads a file, if any. `options` such as {"instrument.psf": ...} override it where they are not None."""
-    try:
-        data = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-    except OSError as error:
-        raise InputError(f"cannot read the configuration {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    for name, value in (options or {}).items():
-        section, _, key = name.rpartition(".")
-        if value is not None and isinstance(table := data.setdefault(section, {}) if section else data, dict):
-            table[key] = value.absolute() if isinstance(value, Path) else value
-    folder = path.parent.absolute() if path else Path.cwd()
-    url, sqlite = data.get("database_url"), "sqlite:///"
-    if isinstance(url, str) and url.startswith(sqlite):
-        data["database_url"] = f"{sqlite}{folder / url.removeprefix(sqlite)}"
-    try:
-        return Config.model_validate(data, context=folder)
-    except ValidationError as error:
-        raise InputError(f"{path or 'options'}: {explain(error)}") from None
-
-
-def explain(error: ValidationError) -> str:
-    """One line that names each key at fault."""
-    return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
-        for fault in error.errors()
-    )

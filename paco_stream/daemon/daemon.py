@@ -16,7 +16,7 @@ from paco_stream.daemon.results import Results
 from paco_stream.errors import DaemonError, InputError, printable
 from paco_stream.ingest.folder import FolderWatcher, folders_to_read
 from paco_stream.ingest.reader import Reader
-from paco_stream.observing.goals import check_without_frames
+from paco_stream.observing.goals import check_configured_goals
 from paco_stream.observing.night import Night
 from paco_stream.observing.settings import Settings
 from paco_stream.paco import compile_kernels
@@ -36,8 +36,7 @@ def checked_folders(folder: Path, config: Config) -> list[Path]:
     folders = folders_to_read(folder, config)
     if folders[0].is_relative_to(config.data_dir.resolve()):
         raise InputError(f"the watched folder lies in data_dir, {config.data_dir}: keep raw files apart from products")
-    for goal in (config.goal, *config.target_goals.values()):
-        check_without_frames(goal, config)
+    check_configured_goals(config)
     return folders
 
 

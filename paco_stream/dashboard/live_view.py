@@ -6,8 +6,9 @@ import numpy as np
 
 from paco_stream.dashboard.images import SkyMap
 from paco_stream.dashboard.series import Data, Models, Scale, columns, contrast_axes, curve_models, map_models, span
+from paco_stream.phrases import describe_detection
 from paco_stream.records import COMBINED
-from paco_stream.wire.board import Board, describe_detection, file_name, timestamp
+from paco_stream.wire.board import Board, file_name, timestamp
 
 _MOST_REJECTIONS, _MOST_EARLIER = 20, 3
 _USUAL_AHEAD_MIN, _LEAST_AHEAD_MIN = 30, 15

@@ -4,11 +4,11 @@ from paco_stream.config import Config
 from paco_stream.dashboard.images import SkyMap
 from paco_stream.dashboard.series import Data, Scale, curve_models, map_models
 from paco_stream.errors import InputError
+from paco_stream.phrases import describe_detection
 from paco_stream.records import COMBINED
 from paco_stream.store import queries
 from paco_stream.store.filters import Filters
 from paco_stream.store.products import read_snr
-from paco_stream.wire.board import describe_detection
 
 _MOST_LISTED = 300
 _DEPTH_AT_MAS = 500

@@ -18,7 +18,7 @@ from paco_stream.observing.spool import Spool, SpooledFrame
 from paco_stream.observing.stack import Exposure, Grouping, Stack, room_for_frames
 from paco_stream.paco import Paco
 from paco_stream.records import FrameReport, SequenceInfo
-from paco_stream.sky import Pointing
+from paco_stream.sky import Pointing, wrapped_deg
 from paco_stream.values import Doubles
 
 # Frames this much brighter than those beside the PSF, or than the first ones, show a worse halo and not a clearer sky.
@@ -211,7 +211,7 @@ class Accumulator:
         for other in (self._previous, following):
             if exposure and other and other.mid_time and frame.mid_time and other.mid_time != frame.mid_time:
                 gap = max(abs(other.time - frame.time), exposure)
-                rates.append((gap, abs((other.angle_deg - frame.angle_deg + 180) % 360 - 180) * exposure / gap))
+                rates.append((gap, abs(wrapped_deg(other.angle_deg - frame.angle_deg)) * exposure / gap))
         return min(rates)[1] if rates else 0.0
 
 

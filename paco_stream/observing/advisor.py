@@ -11,6 +11,7 @@ from paco_stream.observing.describe import flux_factor
 from paco_stream.observing.goals import Aim, aims_of
 from paco_stream.observing.timeline import Timeline, describe_timeline, look_ahead, now_by_headers
 from paco_stream.observing.verdict import Decision, Depth, Outlook, decide
+from paco_stream.phrases import duration
 from paco_stream.records import STOP_STATES, ForecastReport, LimitProgress, Verdict, VerdictState
 from paco_stream.values import Doubles, magnitudes
 
@@ -81,7 +82,7 @@ class Advisor:
             )
             decision = decide(outlook, self.goal, self._previous)
         self._previous = decision.state
-        fault = self._frame_fault() or (stalled_s and f"no file has come for {_duration(stalled_s)}")
+        fault = self._frame_fault() or (stalled_s and f"no file has come for {duration(stalled_s)}")
         # What has been reached stays reached, and frames that stop then are the observer moving on.
         if fault and decision.state != "goal_reached":
             decision = Decision("data_problem", f"Data problem: {fault}")
@@ -166,7 +167,3 @@ class Advisor:
         elif self.accumulator.model_psf:
             clauses.append("take a PSF frame to have the contrast")
         return "; ".join(clauses + self.refusals)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

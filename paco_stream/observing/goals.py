@@ -30,6 +30,11 @@ def check_without_frames(goal: Goal, config: Config) -> None:
             )
 
 
+def check_configured_goals(config: Config) -> None:
+    for goal in (config.goal, *config.target_goals.values()):
+        check_without_frames(goal, config)
+
+
 def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_radius: int) -> list[Aim]:
     """At least one: a goal with no separation is judged near the star. Raises InputError with the usable range."""
     (height, width), (x, y) = info.shape, info.center

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from paco_stream.errors import InputError
 from paco_stream.paco import Paco
 from paco_stream.paco.kernels.layout import lay_out
+from paco_stream.sky import wrapped_deg
 
 _MOST_FRAMES = 512
 _LONGEST_GROUP_S = 120
@@ -92,4 +93,4 @@ class Stack:
         self._group = []
 
     def _turn_deg(self, exposure: Exposure) -> float:
-        return (exposure.angle_deg - self._group[0].angle_deg + 180) % 360 - 180
+        return wrapped_deg(exposure.angle_deg - self._group[0].angle_deg)

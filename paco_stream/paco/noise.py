@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import ndtr
 
+from paco_stream.paco.images import medians_by_label
 from paco_stream.values import Doubles, Floats, Integers, Mask
 
 _SAMPLED_IN_FULL_FWHM = 14
@@ -79,12 +80,7 @@ class Rings:
     def median(self, image: Floats, where: Mask) -> Doubles:
         """For each ring; NaN where it has no such pixel."""
         kept = where.ravel()[self._sample]
-        values, ring = image.ravel()[self._sample[kept]], self._sample_ring[kept]
-        counts = np.bincount(ring, minlength=len(self.separations))
-        # Many times faster than a lexsort: NumPy has a radix sort for short integers.
-        by_value = np.argsort(values)
-        ordered = np.append(values[by_value[np.argsort(ring.astype(np.uint16)[by_value], kind="stable")]], np.nan)
-        return np.where(counts > 0, ordered[np.cumsum(counts) - (counts + 1) // 2], np.nan).astype(float)
+        return medians_by_label(image.ravel()[self._sample[kept]], self._sample_ring[kept], len(self.separations))
 
     def noise(self, image: Floats, pooling: Pooling, *, robust: bool, masked: Mask | None = None) -> Noise:
         """The spread about zero of the finite pixels that are not masked.

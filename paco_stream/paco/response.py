@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from paco_stream.paco.field import Field
+from paco_stream.paco.images import overlap_slices
 from paco_stream.paco.kernels.stamps import draw_profiles
 from paco_stream.paco.psf import Psf, around_circles
-from paco_stream.paco.statistics import overlap_slices
 from paco_stream.values import Doubles, Floats, Integers
 
 _STEP_PX = 0.25

@@ -267,10 +267,7 @@ def _persists(scene: Scene, hit: Hit) -> bool:
     """Whether the typical frame shows the source. A flash in a few frames moves means, but not medians."""
     centres, own = nearest_patches(scene, hit.x, hit.y)
     track = Track(scene, centres, models=0)
-    if hit.search == "bright":
-        scores = track.filtered(scene.optics.templates.fixed)
-    else:
-        scores = track.scores()[0][0]
+    scores = track.filtered(scene.optics.templates.fixed) if hit.search == "bright" else track.scores()[0][0]
     on_source = scores[np.arange(len(own)), own]
     seen = on_source != 0
     above_median = (on_source - np.median(scores, axis=0)[own])[seen]

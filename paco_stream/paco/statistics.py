@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from paco_stream.paco.images import overlap_slices
 from paco_stream.paco.kernels import moments as kernels
 from paco_stream.paco.kernels.layout import (
     MARGIN,
@@ -199,16 +200,6 @@ class RunningStatistics:
 
     def _view(self, image: Floats) -> Floats:
         return pixels(image, self.layout)
-
-
-def overlap_slices(
-    outer: tuple[int, ...], inner: tuple[int, ...], corner: np.ndarray
-) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """Where an image whose first pixel is at corner = (x, y) meets a larger one: slices of the outer and the inner."""
-    x, y = (int(value) for value in corner)
-    top, left = max(y, 0), max(x, 0)
-    bottom, right = max(min(y + inner[0], outer[0]), top), max(min(x + inner[1], outer[1]), left)
-    return (slice(top, bottom), slice(left, right)), (slice(top - y, bottom - y), slice(left - x, right - x))
 
 
 def _scale_of(frame: Doubles | Floats, reference: Doubles) -> float:

@@ -9,7 +9,7 @@ from astropy.io import fits
 
 from paco_stream.calibration.resampling import Picture
 from paco_stream.config import Kind
-from paco_stream.paco.statistics import overlap_slices
+from paco_stream.paco.images import overlap_slices
 from paco_stream.simulate.observation import Observation
 from paco_stream.simulate.optics import Camera
 from paco_stream.values import Doubles, Floats, Point

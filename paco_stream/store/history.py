@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import erfa
 import numpy as np
@@ -12,15 +11,13 @@ from scipy.special import chdtrc
 from paco_stream.config import Config
 from paco_stream.errors import InputError
 from paco_stream.store.filters import Filters
-from paco_stream.store.queries import Rows, find_detections, find_sequences
+from paco_stream.store.queries import Row, Rows, find_detections, find_sequences
 from paco_stream.values import Doubles
 
 _DAYS_A_YEAR = 365.25
 _FASTEST_ORBIT_MAS_PER_YEAR = 150
 _REFUTED = 0.0027  # 3σ
 _SYSTEMATICS = ("center_error_mas", "pixel_scale_error_mas", "true_north_error_deg")
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from paco_stream.store.database import reading
 from paco_stream.store.filters import Filters, Quantity, mas
 from paco_stream.store.tables import contrast_curves, detections, fluxes, frames, reductions, sequences, verdicts
 
+Row = dict[str, Any]
+
 _EVERYTHING = Filters()
 _BY_TIME = (sequences.c.night, reductions.c.start_time, sequences.c.sequence_id)
 _IDS_AT_ONCE = 10_000
@@ -25,7 +27,7 @@ _RECENT = timedelta(days=180)
 @dataclass(frozen=True)
 class Rows:
     columns: dict[str, type]
-    rows: list[dict[str, Any]]
+    rows: list[Row]
 
 
 def plain(value: Any) -> Any:

@@ -8,9 +8,10 @@ from pathlib import PurePath
 from typing import Any, Self
 
 from paco_stream.config import Network
+from paco_stream.phrases import duration
 from paco_stream.wire.client import Client
+from paco_stream.wire.framing import Message
 from paco_stream.wire.history import History
-from paco_stream.wire.messages import Message
 
 Data = dict[str, Any]
 
@@ -186,34 +187,8 @@ def timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(seconds, 0):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes:02d} min" if hours else f"{minutes} min"
-
-
 def file_name(path: str) -> str:
     return PurePath(path).name
-
-
-def describe_detection(found: Data) -> dict[str, str]:
-    """Cells of a table, each with its unit."""
-    separation, delta = found["separation_mas"], found["delta_mag"]
-    error = f" ± {found['delta_mag_err']:.2f}" if found.get("delta_mag_err") else ""
-    channel = "" if found["channel"] == "main" else f" {found['channel']}"
-    return {
-        "id": str(found.get("detection_id") or found["id"]),
-        "status": "provisional" if found.get("provisional") else found.get("mark") or "final",
-        "separation": f"{separation:.0f} mas" if separation else f"{found['separation_px']:.1f} px",
-        "PA": f"{found['position_angle_deg']:.1f}°",
-        "Δmag": "–"
-        if delta is None
-        else f"≈ {delta:.1f}{channel}"
-        if found.get("provisional")
-        else f"{delta:.2f}{error}{channel}",
-        "S/N": f"{found['snr']:.1f}",
-    }
 
 
 def _headline_of(verdict: Data) -> Headline:

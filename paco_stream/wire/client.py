@@ -11,8 +11,8 @@ from typing import Any, Self
 import zmq
 
 from paco_stream.errors import DaemonError, InputError
+from paco_stream.wire.framing import Message, to_json
 from paco_stream.wire.keys import connect
-from paco_stream.wire.messages import Message, to_json
 
 _ANSWER_S = 5.0
 # A map travels on its own socket, and may still be on its way when a status counts it.

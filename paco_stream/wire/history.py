@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from paco_stream.wire.messages import Message
+from paco_stream.wire.framing import Message
 
 _MOST = {"sequence": 50, "frame": 1000, "verdict": 1000}
 _BY_CHANNEL = ("map", "contrast")

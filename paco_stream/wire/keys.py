@@ -1,4 +1,4 @@
-"""CURVE keys, and who may connect with them.
+"""CURVE keys.
 
 A keys folder holds server.key_secret, and the public key of each client in watch/ or control/. A client's own file has
 its secret key, and the server's public one.
@@ -7,16 +7,13 @@ its secret key, and the server's public one.
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import zmq
-from zmq.auth import create_certificates, load_certificate, load_certificates
-from zmq.auth.thread import ThreadAuthenticator
+from zmq.auth import create_certificates, load_certificate
 
 from paco_stream.errors import InputError
 
 RIGHTS = ("watch", "control")
-_DOMAIN = "paco-stream"
 _SERVER_KEY = re.compile(r"^\s*server-key = (\S{40})\s*$", re.MULTILINE)
 
 
@@ -37,7 +34,7 @@ def make_client_key(folder: Path, name: str, right: str) -> Path:
         path.exists() for path in (folder / f"{name}.key_secret", *(folder / each / f"{name}.key" for each in RIGHTS))
     ):
         raise InputError(f"{folder} has a key named {name} already")
-    _create(folder, name, {"server-key": _load(folder / "server.key_secret")[0].decode()})
+    _create(folder, name, {"server-key": load_key(folder / "server.key_secret")[0].decode()})
     (folder / right).mkdir(exist_ok=True)
     (folder / f"{name}.key").rename(folder / right / f"{name}.key")
     return folder / f"{name}.key_secret"
@@ -51,41 +48,11 @@ def clients(folder: Path) -> dict[str, str]:
 def connect(socket: "zmq.Socket[bytes]", address: str, key: Path | None) -> None:
     """A daemon that listens on all addresses is reached on this machine's."""
     if key:
-        socket.curve_publickey, socket.curve_secretkey = _load(key)
+        socket.curve_publickey, socket.curve_secretkey = load_key(key)
         if not (server := _SERVER_KEY.search(key.read_text("ascii", "replace"))):
             raise InputError(f"{key} is not a client's key from `paco-stream keys NAME`")
         socket.curve_serverkey = server[1].encode()
     socket.connect(address.replace("//0.0.0.0:", "//127.0.0.1:"))
-
-
-class Gate:
-    """Admits only the listed clients. The lists are read at each connection and command, so they can change."""
-
-    def __init__(self, context: "zmq.Context[Any]", folder: Path) -> None:
-        self._folder, self._keys = folder, _load(folder / "server.key_secret")
-        self._authenticator = ThreadAuthenticator(context)
-        self._authenticator.configure_curve_callback(_DOMAIN, self)
-        self._authenticator.start()
-
-    def guard(self, socket: "zmq.Socket[bytes]") -> None:
-        socket.curve_publickey, socket.curve_secretkey = self._keys
-        socket.curve_server, socket.zap_domain = True, _DOMAIN.encode()
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        """Called by the authenticator."""
-        return any(self._has_right(key, right) for right in RIGHTS)
-
-    def may_control(self, request: zmq.Frame) -> bool:
-        return self._has_right(str(request.get("User-Id")).encode(), "control")
-
-    def close(self) -> None:
-        self._authenticator.stop()
-
-    def _has_right(self, key: bytes, right: str) -> bool:
-        try:
-            return key in load_certificates(self._folder / right)
-        except (OSError, ValueError):
-            return False
 
 
 def _create(folder: Path, name: str, metadata: dict[str, str]) -> None:
@@ -95,7 +62,7 @@ def _create(folder: Path, name: str, metadata: dict[str, str]) -> None:
     create_certificates(folder, name, metadata)
 
 
-def _load(path: Path) -> tuple[bytes, bytes]:
+def load_key(path: Path) -> tuple[bytes, bytes]:
     try:
         public, secret = load_certificate(path)
     except (OSError, ValueError) as error:

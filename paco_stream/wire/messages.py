@@ -1,13 +1,8 @@
-"""What goes over the wire: [topic, UTF-8 JSON, raw little-endian array buffers...]."""
+"""The content of each topic and command."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
 from paco_stream.config import Goal, Section
@@ -99,33 +94,3 @@ class FinishCommand(Section):
 
 Command = SnapshotCommand | GoalCommand | FinishCommand
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
-
-
-@dataclass(frozen=True)
-class Message:
-    topic: str
-    data: dict[str, Any]
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
-
-    @classmethod
-    def decode(cls, parts: Sequence[bytes]) -> "Message":
-        return cls.assemble(parts[0].decode(), json.loads(parts[1]), iter(parts[2:]))
-
-    @classmethod
-    def assemble(cls, topic: str, data: dict[str, Any], buffers: Iterator[bytes]) -> "Message":
-        """Takes as many of the buffers as `data` describes."""
-        arrays = {
-            each["name"]: np.frombuffer(next(buffers), np.dtype(each["dtype"]).newbyteorder("<")).reshape(each["shape"])
-            for each in data["arrays"]
-        }
-        return cls(topic, data, arrays)
-
-    def encode(self) -> list[Any]:
-        return [self.topic.encode(), to_json(self.data), *self.buffers()]
-
-    def buffers(self) -> list[Any]:
-        return [np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data for array in self.arrays.values()]
-
-
-def to_json(data: dict[str, Any]) -> bytes:
-    return json.dumps(data, allow_nan=False, separators=(",", ":")).encode()

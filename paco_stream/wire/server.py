@@ -20,8 +20,9 @@ from pydantic import ValidationError
 from paco_stream.config import Network, explain
 from paco_stream.errors import DaemonError, InputError
 from paco_stream.records import ImageUpdate, Report, Update
+from paco_stream.wire.framing import Message, to_json
+from paco_stream.wire.gate import Gate
 from paco_stream.wire.history import History
-from paco_stream.wire.keys import Gate
 from paco_stream.wire.messages import (
     COMMANDS,
     SCHEMA_VERSION,
@@ -30,10 +31,8 @@ from paco_stream.wire.messages import (
     Envelope,
     FinishCommand,
     GoalCommand,
-    Message,
     SnapshotCommand,
     Status,
-    to_json,
 )
 
 _log = logging.getLogger(__name__)

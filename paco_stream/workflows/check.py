@@ -16,7 +16,7 @@ from paco_stream.ingest.folder import Stamp, fits_files
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.accumulator import accumulate
 from paco_stream.observing.copying import Arrival, Copier
-from paco_stream.observing.goals import aims_of, check_without_frames
+from paco_stream.observing.goals import aims_of, check_configured_goals
 from paco_stream.observing.membership import describe_sequence
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
@@ -62,8 +62,7 @@ def findings(config: Config, folder: Path | None, sample: Path | None) -> Iterat
 def _configuration(config: Config) -> str:
     Settings.load(config)
     Reader(config)
-    for goal in (config.goal, *config.target_goals.values()):
-        check_without_frames(goal, config)
+    check_configured_goals(config)
     return "valid, and the files that it names can be used"
 
 

@@ -18,7 +18,7 @@ from paco_stream.simulate.observation import Companion, Observation
 from paco_stream.simulate.replay import deliver
 from paco_stream.sky import night_of
 from paco_stream.wire.client import Client, request
-from paco_stream.wire.messages import Message
+from paco_stream.wire.framing import Message
 
 PLANET = Companion(separation_mas=350, position_angle_deg=125, contrast=2.5e-5)
 GOAL = Goal(separation_mas=350, delta_mag=12.3)

@@ -9,9 +9,8 @@ from matplotlib.dates import DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from paco_stream.store.queries import Row
 from paco_stream.values import Floats, brightest_in_blocks, magnitudes
-
-Row = dict[str, Any]
 
 _SNR_STYLE: dict[str, Any] = {"origin": "lower", "vmin": -3, "vmax": 7, "cmap": "viridis", "interpolation": "nearest"}
 _MAP_PIXELS = 480

@@ -10,7 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from paco_stream.errors import printable
-from paco_stream.wire.board import Board, describe_detection
+from paco_stream.phrases import describe_detection
+from paco_stream.wire.board import Board
 
 _STYLES = {
     "keep_observing": "bold black on bright_cyan",

@@ -5,7 +5,6 @@ import io
 from collections import defaultdict
 from datetime import date
 from itertools import groupby
-from typing import Any
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
@@ -15,9 +14,8 @@ from paco_stream.errors import InputError
 from paco_stream.store import queries
 from paco_stream.store.filters import Filters
 from paco_stream.store.products import read_snr
+from paco_stream.store.queries import Row
 from paco_stream.workflows.figures import draw_cutout, draw_growth, draw_summary
-
-Row = dict[str, Any]
 
 _MOST_CUTOUTS = 60
 

@@ -93,6 +93,19 @@ def test_queries_and_clients_do_not_import_numba(reduced):
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_asking_a_daemon_does_not_import_numpy():
+    script = "import sys, paco_stream.cli.main, paco_stream.config, paco_stream.wire.client;"
+    assert subprocess.run([sys.executable, "-c", f"{script} sys.exit('numpy' in sys.modules)"]).returncode == 0
+
+
+def test_a_separation_with_no_limit_gets_a_hint_about_its_unit(reduced):
+    command = [sys.executable, "-m", "paco_stream", "query", "limits", "--at"]
+    hints = [
+        subprocess.run([*command, at], cwd=reduced, capture_output=True, text=True).stderr for at in ("0.3", "300")
+    ]
+    assert "counts as mas" in hints[0] and hints[1] == ""
+
+
 def test_simulate_never_replaces_a_file(reduced):
     assert "exists already" in run("simulate", "night", cwd=reduced, code=1)
 

@@ -10,6 +10,7 @@ from paco_stream.errors import ForeignFileError, InputError
 from paco_stream.ingest.exposures import Camera, Channel, Details, FileInfo, RawFile, diffraction_px
 from paco_stream.ingest.header import Header
 from paco_stream.ingest.instruments import eso
+from paco_stream.sky import wrapped_deg
 
 NAME = "naco"
 
@@ -79,7 +80,7 @@ def describe(file: RawFile, config: Config) -> FileInfo:
     shares = (np.arange(info.count) + 0.5) / info.count
     return replace(
         info,
-        angles_deg=first_deg + shares * ((last_deg - first_deg + 180) % 360 - 180),
+        angles_deg=first_deg + shares * wrapped_deg(last_deg - first_deg),
         mid_times_s=shares * ndit * eso.seconds_per_integration(header, "ESO DET EXP UTC", integration),
         may_be_science=doubtful,
     )

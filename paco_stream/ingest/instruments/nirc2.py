@@ -10,7 +10,7 @@ from paco_stream.config import Config, Kind
 from paco_stream.errors import ForeignFileError, InputError
 from paco_stream.ingest.exposures import Camera, Channel, Details, FileInfo, RawFile, diffraction_px
 from paco_stream.ingest.header import Header
-from paco_stream.sky import OBSERVATORIES, Pointing
+from paco_stream.sky import OBSERVATORIES, Pointing, wrapped_deg
 
 NAME = "nirc2"
 
@@ -121,4 +121,4 @@ def _turn_deg(info: FileInfo, start: datetime, seconds: float) -> float:
         raise InputError("RA and DEC are needed to move PARANG to the middle of the exposure")
     pointing = Pointing(info.ra_deg, info.dec_deg, *OBSERVATORIES["maunakea"])
     before, after = pointing.parallactic_angle_deg(start.timestamp() + np.array([0, seconds]))
-    return float((after - before + 180) % 360 - 180)
+    return wrapped_deg(after - before)
