@@ -43,7 +43,7 @@ def vip_pca_s(case):
     from vip_hci.psfsub import pca
 
     cube = np.array(list(case.frames()))
-    return min(seconds(lambda: pca(cube, case.angles, ncomp=10, imlib="opencv", verbose=False)) for _ in range(3))
+    return min(seconds(lambda: pca(cube, case.angles, ncomp=10, imlib="opencv", verbose=False)) for _ in range(5))
 
 
 def vip_paco_s(case):

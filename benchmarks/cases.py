@@ -56,6 +56,17 @@ def sums_s(paco):
     )
 
 
+def on_one_and_two_threads_s(case):
+    """By turns, so that both see the machine in the same state."""
+    paco, times = case.paco(), {1: [], 2: []}
+    for frame, angle in zip(case.frames(), case.angles, strict=True):
+        paco.add(frame, angle)
+    for threads in [*times] * 3:
+        numba.set_num_threads(threads)
+        times[threads].append(sums_s(paco))
+    return np.median(times[1]), np.median(times[2])
+
+
 def in_a_burst(case):
     """`adds` has each frame's time, and `memory` is in GB."""
     paco, frames = case.paco(), zip(case.frames(), case.angles, strict=True)
@@ -72,7 +83,8 @@ def whole_cube_s(case):
             paco.add(frame, angle)
         paco.fast_map()
 
-    return min(seconds(partial(reduce, case.paco())) for _ in range(3))
+    pacos = [case.paco() for _ in range(5)]
+    return min(seconds(partial(reduce, pacos.pop())) for _ in range(5))
 
 
 def to_the_end(case):

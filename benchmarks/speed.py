@@ -11,7 +11,7 @@ from benchmarks.cases import Case
 from benchmarks.table import conclude, within
 
 LARGE, SMALL, TINY = Case(), Case(shape=(256, 256)), Case(20, (51, 51))
-LONG, ALONE = replace(SMALL, count=1000), replace(LARGE, threads=1)
+LONG = replace(SMALL, count=1000)
 OTHERS = [
     Case(shape=(101, 101)),
     SMALL,
@@ -20,8 +20,7 @@ OTHERS = [
     replace(LARGE, count=10),
     LONG,
     *(replace(case, radius=radius) for case in (SMALL, LARGE) for radius in (2, 6)),
-    replace(SMALL, threads=1),
-    ALONE,
+    *(replace(case, threads=1) for case in (SMALL, LARGE)),
 ]
 # The required times are for a machine on which the baseline takes this long.
 _NOMINAL_S = 60
@@ -49,7 +48,8 @@ def rows():
         theirs = baseline if case == LARGE else apart(baselines.numpy_s, case)
         least, floor = 70 if case == LARGE else 40 * (min(case.shape) >= 256), baselines.floor_s(case)
         yield against(f"a and b, {case}", bursts[case]["sums"], theirs, "NumPy", least, f"; floor {floor:.2g} s")
-    yield against("two threads against one", bursts[LARGE]["sums"], bursts[ALONE]["sums"], "one", 1.8)
+    one_s, two_s = apart(cases.on_one_and_two_threads_s, LARGE)
+    yield against("two threads against one", two_s, one_s, "one", 1.8)
     for case, work, name, least in (
         (SMALL, baselines.vip_pca_s, "PCA", 8),
         (TINY, baselines.vip_paco_s, "FastPACO", 0),
@@ -65,9 +65,7 @@ def rows():
     yield timed("a whole refresh at 256²", apart(interfaces.refresh_s, SMALL), 0.3)
     yield timed("the final search, with 10 sources", large["final"], 10)
     yield timed("`add`, on average", np.mean(bursts[LARGE]["adds"][5:]), 0.015)
-    # By sixes, since that many share a pass over the co-moments.
-    sixes = np.reshape(bursts[LONG]["adds"][-990:], (-1, 6)).sum(axis=1)
-    early, late = np.median(sixes[:10]), np.median(sixes[-10:])
+    early, late = np.median(bursts[LONG]["adds"][5:25]), np.median(bursts[LONG]["adds"][-20:])
     yield "`add` at 256², frame 1,000 over frame 10", f"{late / early:.2f}", "1.2", late <= 1.2 * early
     yield "peak memory while live", f"{large['memory']:.2f} GB", "1.3 GB", large["memory"] <= 1.3
     growth = (bursts[LONG]["memory"] - bursts[SMALL]["memory"]) / ((LONG.count - SMALL.count) * 4e-9 * 256**2)

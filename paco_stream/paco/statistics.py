@@ -1,6 +1,7 @@
 """The running means and co-moment sums of a sequence, and the frames behind them."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from paco_stream.paco.kernels.layout import (
     squared_deviations,
 )
 from paco_stream.paco.kernels.spikes import drop_noisy, repair
-from paco_stream.paco.kernels.threads import in_parallel, spans
+from paco_stream.paco.kernels.threads import in_parallel, run_all, spans
 from paco_stream.paco.kernels.vectors import CACHE_LINE, LANES, aligned_zeros
 from paco_stream.paco.psf import Stamps
 from paco_stream.values import Doubles, Floats, Mask
@@ -32,7 +33,7 @@ _MOST_MISSING = 0.25
 _PIXELS_PER_TASK = 1 << 17
 # A pass over the co-moments costs their memory traffic, so frames that come in a burst share one.
 # Each makes that pass over its own share of the rows, so that all cost the same.
-_LEAST_WAITING, _MOST_WAITING, _WAITING_BYTES = 6, 24, 26 << 20
+_MOST_WAITING = 10
 # Frames are kept in blocks so large that they get huge pages, and leave no holes in the heap.
 _BLOCK_BYTES = 33 << 20
 
@@ -49,7 +50,7 @@ class RunningStatistics:
         self._missing = np.zeros(shape, np.int32)
         self._mean = self._blank()
         self._comoments = aligned_zeros(comoments_size(self.layout))
-        self._deviations = self._blanks(min(max(_WAITING_BYTES // self._mean.nbytes, _LEAST_WAITING), _MOST_WAITING))
+        self._deviations = self._blanks(_MOST_WAITING)
         """Those of the latest frames, in a ring."""
         self._row_counts = np.zeros(shape[0], np.int64)
         """The frames that each row of the co-moments has. Lag zero has all."""
@@ -73,7 +74,7 @@ class RunningStatistics:
     @property
     def moments(self) -> Moments:
         if self._moments is None:
-            self._catch_up(0, self.layout.height)
+            run_all(self._catching_up(0, self.layout.height))
             live = self._blank()
             self._view(live)[:] = (self._squares > 0) & (self._missing <= _MOST_MISSING * self.count)
             if self.count >= _VARIANCES_KNOWN:
@@ -87,20 +88,20 @@ class RunningStatistics:
         self.scale = self.scale or _scale_of(frame, self._reference)
         self._spare = self._spare or list(self._blanks(min(-(-_BLOCK_BYTES // self._mean.nbytes), 128)))
         kept = self._spare.pop(0)
-        turn, turns, height = self.count % len(self._deviations), len(self._deviations), self.layout.height
-        self._catch_up(turn * height // turns, (turn + 1) * height // turns)
+        turn, height = self.count % _MOST_WAITING, self.layout.height
+        own_share = self._catching_up(turn * height // _MOST_WAITING, (turn + 1) * height // _MOST_WAITING)
         deviation = self._deviations[turn]
         values, repaired, rows = self._view(kept), self._view(deviation), self._rows
         freedom = self.count - 1 if self.count >= _WARM_UP else 0
         take_in = partial(kernels.normalise, frame, self._reference, self.scale, self._mean, self._missing, kept)
-        in_parallel(lambda span: take_in(self.layout, *span), rows)
+        run_all([*(partial(take_in, self.layout, *span) for span in rows), *own_share])
         in_parallel(lambda span: repair(values, self._squares, freedom, self._sharpness, repaired, *span), rows)
         moments = self._bundle(self._mean, with_frames=False)
         self.frames.append(kept)
         self._moments = None
         in_parallel(lambda span: kernels.add_deviation(deviation, self.count, kept, moments, self.layout, *span), rows)
         if self.count == _WARM_UP:
-            self._catch_up(0, height)
+            run_all(self._catching_up(0, height))
             self._repair_first_frames()
 
     def largest_deviation(self, positions: Doubles, reach: int) -> float:
@@ -142,10 +143,11 @@ class RunningStatistics:
             changed[there] = True
         self._relearn(changed)
 
-    def _catch_up(self, top: int, bottom: int) -> None:
-        addresses = self._deviations.ctypes.data + self._deviations.strides[0] * np.arange(len(self._deviations))
+    def _catching_up(self, top: int, bottom: int) -> list[Callable[[], None]]:
+        """The tasks that bring these rows of the co-moments up to date."""
+        addresses = self._deviations.ctypes.data + self._deviations.strides[0] * np.arange(_MOST_WAITING)
         update = partial(kernels.add_products, addresses, self.count, self._row_counts, self._comoments, self.layout)
-        in_parallel(lambda span: update(*span), spans(top, bottom, min((bottom - top) // 2 + 1, 16)))
+        return [partial(update, *span) for span in spans(top, bottom, min((bottom - top) // 2 + 1, 16))]
 
     def _repair_first_frames(self) -> None:
         """Checks each frame against the others, as later ones are checked against those before."""

@@ -27,6 +27,8 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` of each task, in the tasks' order. `work` must not itself call this function."""
+    if len(tasks) == 1:
+        return [work(tasks[0])]
     queue = iter(range(len(tasks)))
     results: dict[int, Result] = {}
 
@@ -43,6 +45,10 @@ def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
     for other in others:
         other.result()
     return [results[index] for index in range(len(tasks))]
+
+
+def run_all(tasks: Sequence[Callable[[], None]]) -> None:
+    in_parallel(lambda task: task(), tasks)
 
 
 def in_order(work: Callable[[Task], Result], tasks: Sequence[Task], take: Callable[[Result], None]) -> None:
