@@ -12,18 +12,23 @@ import numpy as np
 
 from benchmarks.table import seconds
 from paco_stream.config import Config
+from paco_stream.observing.final import final_pass
+from paco_stream.observing.settings import Settings
+from paco_stream.observing.spool import Spool, root_in
+from paco_stream.paco import compile_kernels
 from paco_stream.simulate.raw_formats import FORMATS
 from paco_stream.simulate.raw_night import RawNight
 from tests import files
 from tests.daemons import RunningDaemon, run
 from tests.nights import Telescope
+from tests.scenes import Cube
 
 _TIMED = 12
 
 
-def night_of(case):
+def night_of(case, pixels=None):
     """Its last files are its last frames."""
-    frames = enumerate(zip(case.frames(), case.angles, strict=True))
+    frames = enumerate(zip(case.frames() if pixels is None else pixels, case.angles, strict=True))
     psf = ("psf.fits", files.hdu(case.psf, IMAGETYP="psf"))
     return [psf, *((f"{n:04d}.fits", files.hdu(frame, n, angle)) for n, (frame, angle) in frames)]
 
@@ -44,6 +49,23 @@ def refresh_s(case):
         for file in night[-5:]:
             telescope.observe([file], refresh=False)
     return np.median(times)
+
+
+def final_pass_s(case):
+    """With 10 sources: from the spool to all results, and from the daemon's `finish` to its answer."""
+    cube = Cube(np.array(list(case.frames())), case.angles, case.psf, case.center, 4.5, np.diff(case.angles)[0])
+    for index in range(10):
+        cube = cube.with_source(*cube.position(40 * (index + 1), 57 * index), 1e-4 * 1.5**index)
+    night = night_of(case, cube.frames.astype(np.float32))
+    with TemporaryDirectory() as folder, closing(RunningDaemon(Path(folder)).start()) as daemon:
+        daemon.put(night)
+        daemon.expect("verdict", n_frames=case.count)
+        through_the_daemon = seconds(lambda: daemon.ask({"command": "finish", "wait": True}))
+        assert len(daemon.query("detections")) == 10
+        daemon.stop()
+        (spool,) = Spool.open_all(root_in(daemon.folder / "paco-data"))
+        compile_kernels()
+        return np.median([seconds(lambda: final_pass(spool, Settings(Config()))) for _ in range(3)]), through_the_daemon
 
 
 def latency_s(night, channel="main"):

@@ -44,8 +44,12 @@ class Channels:
         return sorted(merged, key=lambda each: -each[1].snr)
 
     def extract(self) -> tuple[list[JointSource], dict[str, Paco]]:
-        """The final detections, most significant first, and each channel with them taken out."""
-        found = {name: paco.extraction for name, paco in self._pacos.items()}
+        """The final detections, most significant first, and each channel with them taken out.
+
+        That is done to the channels' own frames. Their full maps, and `snr`, stay those of the frames as they were.
+        """
+        _ = self._joint
+        found = {name: paco.extraction(in_place=True) for name, paco in self._pacos.items()}
         groups: list[dict[str, Source]] = []
         for name, extraction in found.items():
             for source in extraction.sources:
@@ -87,7 +91,7 @@ class Channels:
     def _only_in_the_sum(self, known: list[Point]) -> list[Point]:
         if len(self._pacos) == 1:
             return []
-        left = [paco.extraction for paco in self._pacos.values()]
+        left = [paco.extraction() for paco in self._pacos.values()]
         _, hits = joint_search(
             [each.cleaned for each in left], [each.latest for each in left], self._first.threshold, known
         )

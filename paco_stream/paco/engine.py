@@ -176,19 +176,19 @@ class Paco:
 
     def sources(self) -> list[Source]:
         """The final detections, most significant first: Algorithm 1 and the bright search, then Algorithm 3."""
-        return list(self.extraction.sources)
+        return list(self.extraction().sources)
 
     def without_sources(self) -> "Paco":
         """The same sequence with `sources` taken out of its frames, for maps and limits that they do not disturb.
 
         With no source to take out, that is this very object.
         """
-        found = self.extraction
+        found = self.extraction()
         return self.derived(found.cleaned, found.removed) if found.sources else self
 
     def with_source(self, x: float, y: float, flux: float) -> "Paco":
         """A copy with a source injected into its frames at a map position, behind the coronagraph."""
-        scene = replace(self.scene, statistics=self.scene.statistics.clone())
+        scene = self.scene.clone()
         per_amplitude = float(scene.contrast(1.0, scene.field.polar(x, y)[0]))
         if not np.isfinite(flux / per_amplitude):
             raise InputError(
@@ -232,11 +232,15 @@ class Paco:
 
         return self._once("scene", now)
 
-    @property
-    def extraction(self) -> Extraction:
-        return self._once(
-            "sources", lambda: extract(self.scene, self.survey(full=True), self.threshold, self._removed or [])
-        )
+    def extraction(self, in_place: bool = False) -> Extraction:
+        """`in_place` spares a copy of the frames. Only the results already asked for then hold for this object."""
+        found = self.survey(full=True)
+
+        def compute() -> Extraction:
+            scene = self.scene.clone() if found.hits and not in_place else self.scene
+            return extract(scene, found, self.threshold, self._removed or [])
+
+        return self._once("sources", compute)
 
     def survey(self, full: bool = False) -> Survey:
         return self._once(

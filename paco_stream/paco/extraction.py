@@ -1,6 +1,6 @@
 """The final pass: find sources, remove them, and look again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,9 +38,7 @@ class Extraction:
 
 
 def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Removed]) -> Extraction:
-    """Starts from a full survey of the scene, whose frames are left as they are."""
-    if latest.hits:
-        scene = replace(scene, statistics=scene.statistics.clone())
+    """Starts from a full survey of the scene, and takes the sources out of its frames."""
     hits: list[Hit] = []
     fits: list[Fit] = []
     for _ in range(_MOST_ROUNDS):
@@ -68,10 +66,7 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
 
 def extract_at(found: Extraction, positions: list[tuple[float, float]]) -> Extraction:
     """Also measures and removes sources that are known from elsewhere. They come last in `measured`."""
-    if not positions:
-        return found
-    scene, snr = replace(found.cleaned, statistics=found.cleaned.statistics.clone()), found.latest.snr
-    fits = []
+    scene, snr, fits = found.cleaned, found.latest.snr, []
     for x, y in positions:
         fits.append(fit := fit_in_place(scene, x, y))
         if fit.amplitude > 0:

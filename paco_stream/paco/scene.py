@@ -1,6 +1,6 @@
 """Everything that an analysis reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -68,6 +68,10 @@ class Scene:
         separations = self.rings.separations
         unmasked = np.isfinite(self.optics.coronagraph.throughput(separations)) & (separations >= self.fwhm)
         return unmasked & (diversity >= LEAST_DIVERSITY) & (count >= LEAST_FRAMES)
+
+    def clone(self) -> "Scene":
+        """With frames of its own, which sources can be added to or taken out of."""
+        return replace(self, statistics=self.statistics.clone())
 
     def source_stamps(self, x: float, y: float) -> Stamps:
         """A source of unit amplitude at a map position, smeared along its arc, with all of its wings."""
