@@ -12,10 +12,6 @@ import numpy as np
 
 from benchmarks.table import seconds
 from paco_stream.config import Config
-from paco_stream.observing.final import final_pass
-from paco_stream.observing.settings import Settings
-from paco_stream.observing.spool import Spool, root_in
-from paco_stream.paco import compile_kernels
 from paco_stream.simulate.raw_formats import FORMATS
 from paco_stream.simulate.raw_night import RawNight
 from tests import files
@@ -52,7 +48,7 @@ def refresh_s(case):
 
 
 def final_pass_s(case):
-    """With 10 sources: from the spool to all results, and from the daemon's `finish` to its answer."""
+    """With 10 sources, from the daemon's `finish` to its answer."""
     cube = Cube(np.array(list(case.frames())), case.angles, case.psf, case.center, 4.5, np.diff(case.angles)[0])
     for index in range(10):
         cube = cube.with_source(*cube.position(40 * (index + 1), 57 * index), 1e-4 * 1.5**index)
@@ -60,12 +56,9 @@ def final_pass_s(case):
     with TemporaryDirectory() as folder, closing(RunningDaemon(Path(folder)).start()) as daemon:
         daemon.put(night)
         daemon.expect("verdict", n_frames=case.count)
-        through_the_daemon = seconds(lambda: daemon.ask({"command": "finish", "wait": True}))
+        elapsed = seconds(lambda: daemon.ask({"command": "finish", "wait": True}))
         assert len(daemon.query("detections")) == 10
-        daemon.stop()
-        (spool,) = Spool.open_all(root_in(daemon.folder / "paco-data"))
-        compile_kernels()
-        return np.median([seconds(lambda: final_pass(spool, Settings(Config()))) for _ in range(3)]), through_the_daemon
+    return elapsed
 
 
 def latency_s(night, channel="main"):

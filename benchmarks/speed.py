@@ -63,7 +63,8 @@ def rows():
     yield against("`full_map()`", large["full"], baseline, "NumPy", 17)
     yield against("a whole refresh", apart(interfaces.refresh_s, LARGE), baseline, "NumPy", 35)
     yield timed("a whole refresh at 256²", apart(interfaces.refresh_s, SMALL), 0.3)
-    yield timed("the final search, with 10 sources", large["final"], 10)
+    yield timed("`sources()`, which finds 10", large["final"], 10)
+    yield timed("their whole final pass, from `finish` to the database", interfaces.final_pass_s(LARGE), 10)
     yield timed("`add`, on average", np.mean(bursts[LARGE]["adds"][5:]), 0.015)
     early, late = np.median(bursts[LONG]["adds"][5:25]), np.median(bursts[LONG]["adds"][-20:])
     yield "`add` at 256², frame 1,000 over frame 10", f"{late / early:.2f}", "1.2", late <= 1.2 * early

@@ -1,5 +1,6 @@
 """Runs final passes one at a time in processes of their own, so that they neither delay nor crash the live maps."""
 
+import contextlib
 import hashlib
 import multiprocessing
 import os
@@ -8,17 +9,36 @@ import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from typing import cast
 
 from paco_stream.errors import PacoStreamError
 from paco_stream.observing.final import final_pass
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
+from paco_stream.paco import compile_kernels
 from paco_stream.records import Reduction
 from paco_stream.store.products import write_products
 
 _RETRY_S = 3.0
 _LONGEST_S = 2 * 3600
+
+
+class _Worker:
+    """A process that makes one pass."""
+
+    def __init__(self) -> None:
+        # A forked child would inherit locks and sockets that other threads hold.
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        with theirs:
+            self.process = context.Process(target=_work, args=(theirs,), daemon=True)
+            self.process.start()
+        os.setpriority(os.PRIO_PROCESS, cast(int, self.process.pid), os.nice(0) + 10)
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
 
 
 class FinalPasses:
@@ -27,8 +47,9 @@ class FinalPasses:
     def __init__(self, settings: Settings, on_result: Callable[[Spool, Reduction | str], None]) -> None:
         self._settings, self._on_result = settings, on_result
         self._waiting: dict[str, Spool] = {}
-        self._process: BaseProcess | None = None
-        self._changed, self._closed = threading.Condition(), False
+        self._busy: _Worker | None = None
+        self._spare: _Worker | None = None
+        self._changed, self._closed, self._is_passing = threading.Condition(), False, False
         self.problem: str | None = None
         """Why the products of the pass in hand cannot be written yet."""
         self._thread = threading.Thread(target=self._run, name="final passes", daemon=True)
@@ -37,7 +58,13 @@ class FinalPasses:
     @property
     def pending(self) -> int:
         with self._changed:
-            return len(self._waiting) + (self._process is not None)
+            return len(self._waiting) + self._is_passing
+
+    def prepare(self) -> None:
+        """Starts the next pass's process now, since its imports take longer than the pass over a small sequence."""
+        with self._changed, contextlib.suppress(OSError):
+            if not (self._spare or self.pending or self._closed):
+                self._spare = _Worker()
 
     def submit(self, spool: Spool) -> None:
         """Replaces a pass of the same sequence that has not begun."""
@@ -49,14 +76,15 @@ class FinalPasses:
         """Abandons the passes. Their spools stay unreduced, so the next run takes them up."""
         with self._changed:
             self._closed = True
-            if self._process and self._process.pid:
-                self._process.kill()
+            if self._busy:
+                self._busy.process.kill()
+            if self._spare:
+                self._spare.end()
+                self._spare = None
             self._changed.notify()
         self._thread.join()
 
     def _run(self) -> None:
-        # A forked child would inherit locks and sockets that other threads hold.
-        context = multiprocessing.get_context("spawn")
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
@@ -64,25 +92,27 @@ class FinalPasses:
                     return
                 # Tonight's results go before those of a backlog.
                 spool = self._waiting.pop(max(self._waiting, key=lambda key: self._waiting[key].last_time))
-                ours, theirs = context.Pipe()
-                self._process = process = context.Process(target=_work, args=(theirs,), daemon=True)
-            with ours, theirs:
-                result = self._see_through(process, ours, theirs, spool)
+                self._is_passing = True
+            result = self._see_through(spool)
             if not self._closed:
                 self._on_result(spool, result)
             with self._changed:
-                self._process = self.problem = None
+                self._is_passing, self._busy, self.problem = False, None, None
 
-    def _see_through(self, process: BaseProcess, ours: Connection, theirs: Connection, spool: Spool) -> Reduction | str:
+    def _see_through(self, spool: Spool) -> Reduction | str:
+        with self._changed:
+            spare, self._spare = self._spare, None
+            if spare and not spare.process.is_alive():
+                spare.end()
+                spare = None
+            try:
+                self._busy = worker = spare or _Worker()
+            except OSError as error:
+                return f"its process could not start: {error.strerror}"
         try:
-            process.start()
-        except OSError as error:
-            return f"its process could not start: {error.strerror}"
-        try:
-            theirs.close()
-            ours.send((spool, self._settings))
-            while not self._closed and ours.poll(_LONGEST_S):
-                answer: Reduction | str | OSError = ours.recv()
+            worker.pipe.send((spool, self._settings))
+            while not self._closed and worker.pipe.poll(_LONGEST_S):
+                answer: Reduction | str | OSError = worker.pipe.recv()
                 if not isinstance(answer, OSError):
                     return answer
                 self.problem = (
@@ -90,20 +120,18 @@ class FinalPasses:
                 )
             return f"it did not end within {_LONGEST_S // 3600} hours"
         except (EOFError, OSError):
-            process.join()
-            return f"its process ended with code {process.exitcode}" + ", perhaps for lack of memory" * (
-                process.exitcode == -signal.SIGKILL
-            )
+            worker.process.join()
+            code = worker.process.exitcode
+            return f"its process ended with code {code}" + ", perhaps for lack of memory" * (code == -signal.SIGKILL)
         finally:
-            process.kill()
-            process.join()
+            worker.end()
 
 
 def _work(parent: Connection) -> None:
     # These reach the whole process group or service, and are the daemon's to handle.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    os.nice(5)
+    compile_kernels()
     try:
         spool, settings = parent.recv()
     except (EOFError, OSError):

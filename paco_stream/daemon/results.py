@@ -84,6 +84,8 @@ class Results:
                 _log.info("%s", update.reason)
                 self._last_state = update.state
         self._publish(update)
+        if isinstance(update, Verdict):
+            self._finals.prepare()
         if isinstance(update, FrameReport | FileReport | SequenceReport | Verdict):
             self._unsaved.append(update)
 

@@ -123,7 +123,7 @@ class Channels:
         name = max(self._pacos, key=lambda name: self._pacos[name].survey(self._full).snr[hit.pixel])
         scene, found = self._pacos[name].scene, self._pacos[name].survey(self._full)
         ring = scene.rings.index[hit.pixel]
-        amplitude = float(found.b[hit.pixel] / found.a[hit.pixel] / scene.diversity[ring])
+        amplitude = float(found.sums.b[hit.pixel] / found.sums.a[hit.pixel] / scene.diversity[ring])
         return name, Peak(hit.x, hit.y, hit.snr, "paco", float(scene.contrast(amplitude, float(ring))))
 
     def _best_snr(self, found: Peak | Source) -> float:

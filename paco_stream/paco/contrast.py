@@ -44,7 +44,7 @@ def unwhitened_limit(scene: Scene, found: Survey, threshold: float) -> Doubles:
     It has the right shape, and is too low by a factor that changes slowly with separation. Injections measure that.
     """
     level = found.paco_noise.ratio_for(threshold) * found.paco_noise.spread
-    return np.asarray(level / np.sqrt(scene.rings.median(found.a, found.quiet) * scene.diversity))
+    return np.asarray(level / np.sqrt(scene.rings.median(found.sums.a, found.quiet) * scene.diversity))
 
 
 def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: float) -> ContrastCurve:
@@ -77,7 +77,7 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
         ratios = np.log(limits[:, chosen] / guess[chosen])
         limits = np.where(usable, guess, np.nan) * np.exp([np.interp(separations, chosen, ratio) for ratio in ratios])
     achievable, best, worst = scene.contrast(limits, separations)
-    oracle = rings.median(oracle_map(scene, found.a, threshold, probability), found.a > 0)
+    oracle = rings.median(oracle_map(scene, found.sums.a, threshold, probability), found.sums.a > 0)
     # Only the far corners lie beyond this.
     keep = slice(1, _outermost(scene) + 1)
     return ContrastCurve(
@@ -94,12 +94,14 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
 
 def relative_limit(scene: Scene, found: Survey, separation: float, position_angle: float) -> float:
     column, row = np.rint(scene.field.cartesian(separation, position_angle)).astype(int)
-    if not (0 <= row < found.a.shape[0] and 0 <= column < found.a.shape[1] and np.isfinite(found.snr[row, column])):
+    if not (0 <= row < found.snr.shape[0] and 0 <= column < found.snr.shape[1] and np.isfinite(found.snr[row, column])):
         return np.nan
     if not found.quiet[row, column]:
         return 1.0
     return float(
-        np.sqrt(scene.rings.median(found.a, found.quiet)[scene.rings.index[row, column]] / found.a[row, column])
+        np.sqrt(
+            scene.rings.median(found.sums.a, found.quiet)[scene.rings.index[row, column]] / found.sums.a[row, column]
+        )
     )
 
 

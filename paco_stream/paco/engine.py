@@ -114,7 +114,7 @@ class Paco:
     def fast_map(self) -> DetectionMap:
         """Algorithm 2."""
         found = self.survey()
-        return self._map(found.a, found.b, found.snr)
+        return self._map(found.sums.a, found.sums.b, found.snr)
 
     def full_map(self, oversample: int = 1) -> DetectionMap:
         """Algorithm 1, on a grid `oversample` times finer than the pixels."""
@@ -122,7 +122,7 @@ class Paco:
             raise InputError(f"oversample must be a whole number from 1 to {_MOST_OVERSAMPLING}, not {oversample!r}")
         scene, found = self.scene, self.survey(full=True)
         if oversample == 1:
-            return self._map(found.a, found.b, found.snr)
+            return self._map(found.sums.a, found.sums.b, found.snr)
         a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, oversample)
         return self._map(a, b, _finer_snr(scene, found, a, b, oversample), oversample)
 
@@ -168,7 +168,7 @@ class Paco:
     def oracle_map(self, threshold: float | None = None, probability: float = 0.5) -> Floats:
         """The paper's contrast map (Eq. 27), which ignores self-subtraction and cannot be reached."""
         level = self._limit_threshold(threshold, probability)
-        return oracle_map(self.scene, self.survey().a, level, probability)
+        return oracle_map(self.scene, self.survey().sums.a, level, probability)
 
     def accuracy_maps(self) -> AccuracyMaps:
         """The paper's formal bounds (Fig. 5). The errors of `sources` are these, scaled to the real scatter."""
@@ -244,7 +244,8 @@ class Paco:
 
     def survey(self, full: bool = False) -> Survey:
         return self._once(
-            ("survey", full), lambda: survey(self.scene, self.threshold, full=full, removed=self._removed or ())
+            ("survey", full),
+            lambda: survey(self.scene, self.scene.sums(full=full), self.threshold, self._removed or ()),
         )
 
     def _once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
@@ -269,7 +270,7 @@ class Paco:
         scene = self.scene
         turned = scene.rings.separations[scene.diversity >= LEAST_DIVERSITY]
         if not np.isfinite(snr).any():
-            seen = scene.rings.index[self.survey().a > 0]
+            seen = scene.rings.index[self.survey().sums.a > 0]
             if len(seen) == 0:
                 return "no patch of the frames varies, so their noise is unknown"
             if len(turned) == 0 or turned[0] >= np.percentile(seen, 90):
@@ -290,7 +291,9 @@ def _finer_snr(scene: Scene, found: Survey, a: Floats, b: Floats, oversample: in
     def calibrated(a: Floats, b: Floats, spread: Floats, ring: np.ndarray) -> Floats:
         return found.paco_noise.significance(b / np.sqrt(np.where((a > 0) & (spread > 0), a, np.nan)) / spread, ring)
 
-    raised = np.where(found.snr > calibrated(found.a, found.b, spread, scene.rings.index) + 0.01, found.snr, -np.inf)
+    raised = np.where(
+        found.snr > calibrated(found.sums.a, found.sums.b, spread, scene.rings.index) + 0.01, found.snr, -np.inf
+    )
     floor = np.where(np.isfinite(found.snr), raised, np.nan)[nearest]
     return np.asarray(np.maximum(calibrated(a, b, spread[nearest], scene.rings.index[nearest]), floor), np.float32)
 

@@ -8,6 +8,7 @@ from paco_stream.paco.maxima import value_at
 from paco_stream.paco.photometry import Fit, fit_in_place, fit_source, polar_axes, real_covariance
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Hit, Removed, Survey, survey
+from paco_stream.paco.sums import Sums
 from paco_stream.values import Doubles, Source
 
 _MOST_ROUNDS = 6
@@ -55,7 +56,7 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
         if len(fits) == known:
             break
         fits = _refit_neighbours(scene, fits)
-        latest = survey(scene, threshold, full=True, removed=[*earlier, *map(_removed, fits)])
+        latest = survey(scene, _renewed(latest.sums, scene, fits), threshold, [*earlier, *map(_removed, fits)])
     measurable = np.isfinite(latest.snr)
     sources = [
         _describe(scene, hit, fit, real_covariance(scene, fit, measurable, fits))
@@ -81,6 +82,17 @@ def extract_at(found: Extraction, positions: list[tuple[float, float]]) -> Extra
         for fit in fits
     ]
     return Extraction(found.measured + sources, found.fits + fits, scene, found.latest)
+
+
+def _renewed(sums: Sums, scene: Scene, fits: list[Fit]) -> Sums:
+    """The full sums once these sources are out. Most lie near the star, and the rest of the field stays as it was."""
+    # A stamp's corner is 0.71 of its side away, and a fit that was refined has left one up to a FWHM further out.
+    reach = max(
+        scene.field.polar(fit.x, fit.y)[0] + 0.71 * scene.source_stamps(fit.x, fit.y).images.shape[1] for fit in fits
+    )
+    reach += scene.fwhm + scene.optics.radius + 2
+    new, is_changed = scene.sums(full=True, out_to=reach + 1), scene.rings.index < reach
+    return Sums(**{name: np.where(is_changed, image, getattr(sums, name)) for name, image in vars(new).items()})
 
 
 def _refit_neighbours(scene: Scene, fits: list[Fit]) -> list[Fit]:

@@ -11,6 +11,7 @@ from scipy.interpolate import make_interp_spline
 
 from paco_stream.errors import InputError
 from paco_stream.paco.kernels.stamps import draw_stamps
+from paco_stream.paco.kernels.vectors import aligned_zeros
 from paco_stream.values import Doubles, Floats, Integers
 
 _FWHM_RANGE = (1.5, 24.0)
@@ -53,7 +54,7 @@ class Psf:
     def stamps(self, positions: Doubles, reach: int, around: Doubles | None = None) -> Stamps:
         """The PSF averaged over positions[t, :, (x, y)], within `reach` of around[t], by default their middle."""
         corners = np.rint(positions.mean(axis=1) if around is None else around).astype(np.int64) - reach
-        images = np.zeros((len(positions), 2 * reach + 1, 2 * reach + 1), np.float32)
+        images = aligned_zeros(len(positions), 2 * reach + 1, 2 * reach + 1)
         draw_stamps(self._shifted, np.ascontiguousarray(positions), corners, images)
         return Stamps(images, corners)
 
@@ -68,7 +69,7 @@ class Psf:
     @cached_property
     def _shifted(self) -> Floats:
         moved = _moved(self.image, np.linspace(0, 1, _PHASES + 1), self.reach + 1)
-        return np.ascontiguousarray(moved, np.float32)
+        return np.append(moved, np.zeros_like(moved[:1]), axis=0).astype(np.float32, order="C")
 
 
 def airy_pattern(fwhm: float) -> Doubles:

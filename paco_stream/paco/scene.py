@@ -11,6 +11,7 @@ from paco_stream.paco.noise import Rings
 from paco_stream.paco.psf import Psf, Stamps
 from paco_stream.paco.response import Response
 from paco_stream.paco.statistics import RunningStatistics
+from paco_stream.paco.sums import Sums, fast_sums, full_sums
 from paco_stream.paco.templates import SubpixelBasis, centred_templates, subpixel_basis
 from paco_stream.values import Coronagraph, Doubles, Mask
 
@@ -68,6 +69,14 @@ class Scene:
         separations = self.rings.separations
         unmasked = np.isfinite(self.optics.coronagraph.throughput(separations)) & (separations >= self.fwhm)
         return unmasked & (diversity >= LEAST_DIVERSITY) & (count >= LEAST_FRAMES)
+
+    def sums(self, *, full: bool, out_to: float = np.inf) -> Sums:
+        """By Algorithm 2, or with a and b by Algorithm 1 if `full`. They hold out to that separation."""
+        sums = fast_sums(self.statistics, self.field, self.optics.templates, not full, out_to)
+        if not full:
+            return sums
+        a, b = full_sums(self.statistics, self.field, self.optics.basis, 1, out_to)
+        return replace(sums, a=a, b=b)
 
     def clone(self) -> "Scene":
         """With frames of its own, which sources can be added to or taken out of."""

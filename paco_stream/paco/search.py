@@ -9,7 +9,7 @@ from paco_stream.paco.maxima import local_maxima, summit
 from paco_stream.paco.noise import Noise, Pooling
 from paco_stream.paco.photometry import fit_in_place
 from paco_stream.paco.scene import Scene
-from paco_stream.paco.sums import FastSums, fast_sums, full_sums
+from paco_stream.paco.sums import Sums
 from paco_stream.paco.track import Track, nearest_patches
 from paco_stream.values import Floats, Mask, Search
 
@@ -57,10 +57,9 @@ class Removed:
 
 @dataclass(frozen=True)
 class Survey:
-    """The outcome of searching a scene. `a` and `b` are in the statistics' own units."""
+    """The outcome of searching a scene."""
 
-    a: Floats
-    b: Floats
+    sums: Sums
     snr: Floats
     hits: list[Hit]
     paco_noise: Noise
@@ -77,11 +76,8 @@ class Survey:
     """The amplitude that removed sources, and stars at the edge, may leave at each position."""
 
 
-def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Sequence[Removed] = ()) -> Survey:
-    """Searches with Algorithm 2, or with Algorithm 1 if `full`."""
-    rings, count = scene.rings, scene.statistics.count
-    sums = fast_sums(scene.statistics, scene.field, scene.optics.templates, whitened=not full)
-    a, b = full_sums(scene.statistics, scene.field, scene.optics.basis, 1) if full else (sums.a, sums.b)
+def survey(scene: Scene, sums: Sums, threshold: float, removed: Sequence[Removed] = ()) -> Survey:
+    rings, count, a, b = scene.rings, scene.statistics.count, sums.a, sums.b
     enough = scene.searchable(scene.diversity, count)
     # The frames that miss a position also feed its mean. The less the field turns, the more that changes its noise.
     valid = (a > 0) & (sums.frames >= rings.paint(np.where(enough, count * (1 - scene.diversity / 2), np.inf)))
@@ -113,7 +109,7 @@ def survey(scene: Scene, threshold: float, *, full: bool = False, removed: Seque
     bright_hits = [hit for hit in bright_hits if valid[hit.pixel] and _persists(scene, hit)]
     hits = [bright.mark(snr, hit) for hit in bright_hits] + [hit for hit in paco_hits if _persists(scene, hit)]
     return Survey(
-        a, b, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed, image, sensitivity, glare
+        sums, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed, image, sensitivity, glare
     )
 
 
@@ -125,7 +121,7 @@ def joint_search(
     Each channel counts in units of its own noise. The sum's noise is measured afresh, so whatever the channels have in
     common is allowed for. The hits' amplitudes mean nothing.
     """
-    image, glare = np.zeros((2, *surveys[0].a.shape), np.float32)
+    image, glare = np.zeros((2, *surveys[0].snr.shape), np.float32)
     hits = [hit for found in surveys for hit in found.hits]
     for scene, found in zip(scenes, surveys, strict=True):
         own, spread = found.glare.copy(), scene.rings.paint(found.paco_noise.spread)
@@ -150,7 +146,7 @@ class _BrightSearch:
     Each suspect's response is subtracted before the noise is measured, brightest first.
     """
 
-    def __init__(self, scene: Scene, sums: FastSums, flatten: Floats, glare: Floats) -> None:
+    def __init__(self, scene: Scene, sums: Sums, flatten: Floats, glare: Floats) -> None:
         self._scene, self._glare = scene, glare
         seen = np.where(sums.frames >= max(scene.statistics.count / 8, 1), sums.frames, np.nan)
         # Turns a mean over the frames that saw a position into a value whose noise depends on separation alone.

@@ -1,5 +1,6 @@
 """The sums a and b over the whole map, a tile of the detector at a time."""
 
+import math
 import threading
 from dataclasses import dataclass
 from itertools import product
@@ -18,11 +19,11 @@ from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.templates import SubpixelBasis
 from paco_stream.values import Floats
 
-_NO_PHASES = np.zeros((0, 0, 0), np.float32)
+_NO_TABLE = np.zeros((0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True)
-class FastSums:
+class Sums:
     """In the statistics' own units, for a PSF whose peak is 1."""
 
     a: Floats
@@ -33,22 +34,43 @@ class FastSums:
     """How many frames saw each position."""
 
 
-def fast_sums(statistics: RunningStatistics, field: Field, templates: Templates, whitened: bool = True) -> FastSums:
-    """Algorithm 2. Unless `whitened`, a and b are left at zero."""
-    a, frames, b, linear = _sweep(statistics, field, templates, INTERPOLATED, entries=2, whitened=whitened)
-    return FastSums(a, b, linear, frames)
+def fast_sums(
+    statistics: RunningStatistics, field: Field, templates: Templates, whitened: bool = True, out_to: float = np.inf
+) -> Sums:
+    """Algorithm 2. Unless `whitened`, a and b are left at zero. Beyond the separation `out_to` all is incomplete."""
+    a, frames, b, linear = _sweep(
+        statistics, field, templates, INTERPOLATED, entries=2, whitened=whitened, out_to=out_to
+    )
+    return Sums(a, b, linear, frames)
 
 
-def full_sums(statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int) -> list[Floats]:
+def full_sums(
+    statistics: RunningStatistics, field: Field, basis: SubpixelBasis, oversample: int, out_to: float = np.inf
+) -> list[Floats]:
     """Algorithm 1: a and b on a grid `oversample` times finer than the pixels."""
     return _sweep(
-        statistics, field, basis.templates, NEAREST, entries=basis.entries, phases=basis.phases, oversample=oversample
+        statistics,
+        field,
+        basis.templates,
+        NEAREST,
+        entries=basis.entries,
+        table=basis.phases,
+        oversample=oversample,
+        out_to=out_to,
     )
 
 
 def information_sums(statistics: RunningStatistics, field: Field, templates: Templates) -> list[Floats]:
-    """The lower triangle of the Fisher matrix (Eq. 28) of a source of unit amplitude."""
-    return _sweep(statistics, field, templates, INFORMATION, entries=7)
+    """The lower triangle of the Fisher matrix (Eq. 28) of a source of unit amplitude.
+
+    The templates are h and its slopes along the detector's axes. Each frame turns their matrix P to J P Jᵀ.
+    """
+    cos, sin, zero = np.cos(field.angles), np.sin(field.angles), np.zeros(len(field.angles))
+    turn = np.array([[1 + zero, zero, zero], [zero, cos, -sin], [zero, sin, cos]])
+    (i, j), (m, n) = np.tril_indices(3), (each[:, None] for each in np.tril_indices(3))
+    turned = np.zeros((len(cos), 6, INFORMATION), np.float32)
+    turned[..., :6] = np.moveaxis(turn[i, m] * turn[j, n] + (m != n)[..., None] * turn[i, n] * turn[j, m], -1, 0)
+    return _sweep(statistics, field, templates, INFORMATION, entries=8, table=turned)[:6]
 
 
 class _Scratch(threading.local):
@@ -77,9 +99,10 @@ def _sweep(
     kind: int,
     *,
     entries: int,
-    phases: Floats = _NO_PHASES,
+    table: Floats = _NO_TABLE,
     oversample: int = 1,
     whitened: bool = True,
+    out_to: float = np.inf,
 ) -> list[Floats]:
     """A map for each channel. Tiles are added up in a fixed order, so the number of threads changes no bit."""
     layout, moments, radius = statistics.layout, statistics.moments, statistics.layout.radius
@@ -96,13 +119,18 @@ def _sweep(
         slots = np.full(grid, -1)
         footprint = Footprint(slots, aligned_zeros(claim_cells(turns, bounds, slots), CELL, CELL, kind))
         solve_tile(moments, layout, templates, bounds, scratch.space, scratch.tile, whitened)
-        derotate_tile(moments, layout, templates.fixed, bounds, scratch.tile, turns, phases, footprint, *scratch.blocks)
+        derotate_tile(moments, layout, templates.fixed, bounds, scratch.tile, turns, table, footprint, *scratch.blocks)
         return footprint
 
     def map_of(channel: int) -> Floats:
         return np.ascontiguousarray(sky[..., channel].swapaxes(1, 2).reshape(grid[0] * CELL, -1)[:height, :width])
 
     rows, columns = spans(radius, layout.height - radius, TILE_HEIGHT), spans(radius, layout.width - radius, TILE_WIDTH)
-    tiles = [(*row, *column) for column, row in product(columns, rows)]
+    x, y = field.center
+    tiles = [
+        (top, bottom, left, right)
+        for (left, right), (top, bottom) in product(columns, rows)
+        if math.hypot(max(left - 1 - x, 0, x - right), max(top - 1 - y, 0, y - bottom)) <= out_to
+    ]
     in_order(footprint_of, tiles, lambda footprint: add_footprint(footprint, sky))
     return in_parallel(map_of, range(kind))

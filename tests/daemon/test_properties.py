@@ -87,6 +87,8 @@ def test_no_control_message_stops_the_daemon_or_gets_a_traceback(daemon):
     check()
     assert "at most" in daemon.ask(b" " * 100_000)["error"]
     with zmq.Context() as context, context.socket(zmq.DEALER) as rude:
+        # The daemon hangs up on the last message, whose rest would then wait for ever.
+        rude.linger = 2000
         rude.connect(daemon.control)
         for parts in ([b""], [b"a", b"b", b"c"], [b"x" * (5 << 20)]):
             rude.send_multipart(parts)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import select
 import shutil
 import signal
 import time
@@ -134,6 +135,19 @@ def test_after_a_pause_the_sequence_being_observed_goes_first(daemon):
     assert next((data["target"], data["state"]) for topic, data in after if topic == "sequence") == ("now", "started")
     assert {data["n_frames"] for topic, data in after if topic == "verdict"} == {10}
     assert daemon.sql("SELECT count(*) FROM reductions") == [(2,)]
+
+
+def test_the_process_that_waits_for_the_final_pass_is_replaced_if_it_dies_and_ends_with_the_daemon(daemon):
+    daemon.start().put(NIGHT[:12])
+    os.kill(final_pass_of(daemon), signal.SIGKILL)
+    daemon.expect("verdict", n_frames=11)
+    daemon.command("finish")
+    assert [(row["failure"], row["n_frames"]) for row in daemon.query("sequences")] == [(None, 11)]
+    daemon.put(NIGHT[12:])
+    waiting = os.pidfd_open(final_pass_of(daemon))
+    daemon.kill()
+    assert select.select([waiting], [], [], PATIENCE_S)[0]
+    os.close(waiting)
 
 
 def test_a_final_pass_that_hangs_and_dies_is_recorded_and_leaves_the_next_sequence_alone(daemon):

@@ -169,6 +169,15 @@ def test_a_finer_map_agrees_with_the_pixel_grid_where_they_meet():
     np.testing.assert_allclose(paco.full_map(2).snr[::2, ::2], paco.full_map().snr, atol=0.02)
 
 
+def test_the_search_after_taking_a_source_out_sees_the_whole_field_as_it_then_is():
+    cube = replace(speckled(16, (150, 330)), center=(60.4, 70.2))
+    paco = cube.with_source(*cube.position(30, 250), 300).paco()
+    assert len(paco.sources()) == 1
+    partly, anew = paco.extraction().latest.sums, paco.without_sources().survey(full=True).sums
+    for name, image in vars(anew).items():
+        np.testing.assert_allclose(getattr(partly, name), image, atol=1e-4 * image.std())
+
+
 def test_cramer_rao_maps_invert_the_fisher_matrix():
     cube, (x, y) = speckled(25, (51, 51)), (33, 17)
     offsets, fisher = literal.disk(4), np.zeros((3, 3))

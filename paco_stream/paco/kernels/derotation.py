@@ -1,7 +1,5 @@
 """Adds a solved tile's scores to the sky pixels whose tracks cross it."""
 
-import numpy as np
-
 from paco_stream.paco.kernels.compiler import inlined, kernel
 from paco_stream.paco.kernels.layout import Layout, Moments
 from paco_stream.paco.kernels.scores import GROUP, PITCH, Bounds, Tile, score_group
@@ -10,7 +8,9 @@ from paco_stream.paco.kernels.vectors import (
     LANES,
     Pointer,
     advance,
+    as_indices,
     first_pairs,
+    floor,
     gather_fours,
     index_at,
     lane_sum,
@@ -19,12 +19,15 @@ from paco_stream.paco.kernels.vectors import (
     load_four,
     load_fourfold,
     pointer,
+    registers,
     second_pairs,
+    splat,
+    splat_eight,
     store,
 )
 from paco_stream.values import Doubles, Floats, Integers
 
-INTERPOLATED, NEAREST, INFORMATION = 4, 2, 6
+INTERPOLATED, NEAREST, INFORMATION = 4, 2, 8
 """The kinds of sum, each told by its number of channels."""
 
 
@@ -50,42 +53,38 @@ def _add_nearest(tile: Tile, scores: Pointer, phases: Floats, block: Pointer, ou
     """
     (_, pairs, places, _), entries, (steps, _, per_phase) = tile.scores.shape, tile.precision.shape[1], phases.shape
     # A fraction can be rounded up to 1.
-    scale = np.float32(steps - 1e-4)
-    for lane in range(LANES):
-        place, phase = index_at(block, lane), int(block[2 * LANES + lane] * scale) * steps
-        factors = advance(pointer(phases), (phase + int(block[LANES + lane] * scale)) * per_phase)
-        record = advance(pointer(tile.precision), place * entries)
-        a, b = (
-            load_eight(record, 0) * load_eight(factors, 0),
-            load_four(scores, 2 * place) * load_four(factors, entries),
-        )
-        for entry in range(8, entries, 8):
-            a += load_eight(record, entry) * load_eight(factors, entry)
-        for pair in range(1, pairs):
-            b += load_four(scores, 2 * (pair * places + place)) * load_four(factors, entries + 4 * pair)
-        at = (lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH) * NEAREST
-        out[at] += lane_sum(a)
-        out[at + 1] += lane_sum(b)
+    scale, a, b = splat(steps - 1e-4), registers(), registers()
+    phase = floor(load(block, 2 * LANES) * scale) * splat(steps) + floor(load(block, LANES) * scale)
+    store(block, LANES, as_indices(phase * splat(per_phase)))
+    for row in range(BLOCK_HEIGHT):
+        at, factors, precision = advance(block, row * BLOCK_WIDTH), pointer(phases), pointer(tile.precision)
+        for n in range(BLOCK_WIDTH):
+            store(a, n * LANES, splat(0))
+            store(b, n * LANES, splat(0))
+        for entry in range(0, entries, 8):
+            for n in range(BLOCK_WIDTH):
+                term = load_eight(precision, index_at(at, n) * entries + entry)
+                term *= load_eight(factors, index_at(at, LANES + n) + entry)
+                store(a, n * LANES, load_eight(a, n * LANES) + term)
+        for pair in range(pairs):
+            for n in range(BLOCK_WIDTH):
+                part = load_four(scores, 2 * (pair * places + index_at(at, n)))
+                part *= load_four(factors, index_at(at, LANES + n) + entries + 4 * pair)
+                store(b, n * LANES, load_four(b, n * LANES) + part)
+        for n in range(BLOCK_WIDTH):
+            out[(row * CELL + n) * NEAREST] += lane_sum(load_eight(a, n * LANES))
+            out[(row * CELL + n) * NEAREST + 1] += lane_sum(load_four(b, n * LANES))
 
 
 @inlined
-def _add_information(tile: Tile, cos: np.float32, sin: np.float32, block: Pointer, cells: Pointer) -> None:
-    """The lower triangle of JᵀC⁻¹J at the nearest patch, for J = (h, ∂h/∂x, ∂h/∂y) along the map's axes.
-
-    The tile's templates are the same three along the detector's axes.
-    """
+def _add_information(precision: Pointer, turned: Pointer, block: Pointer, out: Pointer) -> None:
+    """The nearest patch's six precision entries, each times its row of turned[entry, channel]."""
     for lane in range(LANES):
-        record = advance(pointer(tile.precision), index_at(block, lane) * tile.precision.shape[1])
-        hh, uh, uu, vh, vu, vv = record[0], record[1], record[2], record[3], record[4], record[5]
-        xu, xv = cos * uu - sin * vu, cos * vu - sin * vv
-        xx = cos * xu - sin * xv
-        out = advance(cells, (lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH) * INFORMATION)
-        out[0] += hh
-        out[1] += cos * uh - sin * vh
-        out[2] += xx
-        out[3] += sin * uh + cos * vh
-        out[4] += sin * xu + cos * xv
-        out[5] += uu + vv - xx
+        record, at = advance(precision, index_at(block, lane) * 8), lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH
+        total = load_eight(out, at * INFORMATION)
+        for entry in range(6):
+            total += splat_eight(record[entry]) * load_eight(turned, entry * INFORMATION)
+        store(out, at * INFORMATION, total)
 
 
 @kernel
@@ -96,12 +95,15 @@ def derotate_tile(
     bounds: Bounds,
     tile: Tile,
     turns: Doubles,
-    phases: Floats,
+    table: Floats,
     footprint: Footprint,
     found: Floats,
     targets: Integers,
 ) -> None:
-    """Scores every frame, and adds it to the footprint. `found` and `targets` are scratch for `locate_blocks`."""
+    """Scores every frame, and adds it to the footprint.
+
+    `table` has Algorithm 1's phases, or each frame's `turned`. `found` and `targets` are scratch for `locate_blocks`.
+    """
     kind, (_, pairs, places, _) = footprint.cells.shape[3], tile.scores.shape
     for t in range(len(turns)):
         if t % GROUP == 0 and pairs:
@@ -112,6 +114,6 @@ def derotate_tile(
             if kind == INTERPOLATED:
                 _add_interpolated(pointer(tile.precision), scores, block, out)
             elif kind == NEAREST:
-                _add_nearest(tile, scores, phases, block, out)
+                _add_nearest(tile, scores, table, block, out)
             else:
-                _add_information(tile, np.float32(turns[t, 2]), np.float32(turns[t, 3]), block, out)
+                _add_information(pointer(tile.precision), advance(pointer(table), t * 6 * INFORMATION), block, out)

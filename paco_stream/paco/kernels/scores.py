@@ -16,12 +16,14 @@ from paco_stream.paco.kernels.vectors import (
     aligned_zeros,
     at_address,
     interleave,
+    lane_numbers,
     load,
     pointer,
     prefetch,
     registers,
     splat,
     store,
+    where_less,
 )
 from paco_stream.values import Floats, Integers
 
@@ -95,9 +97,8 @@ def solve_tile(
             run, here = (y - top) * _RUNS + (x - left) // LANES, y * layout.stride + MARGIN + x
             for i in range(size):
                 store(live, i * LANES, load(pointer(moments.live), here + layout.steps[i]))
-            for lane in range(LANES):
-                spare[lane] = x + lane < right
-            usable, gain = measurable(live, templates.psf) * load(spare, 0), splat(0)
+            gain = splat(0)
+            usable = where_less(lane_numbers(), splat(right - x), measurable(live, templates.psf), splat(0))
             if whitened:
                 sums = advance(pointer(moments.comoments), y * lags * layout.stride + MARGIN + x)
                 ahead = layout.next_row if x == left else layout.next_row[lags:]

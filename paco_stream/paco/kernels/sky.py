@@ -11,13 +11,22 @@ import numpy as np
 
 from paco_stream.paco.kernels.compiler import helper, inlined, kernel
 from paco_stream.paco.kernels.scores import BORDER, PITCH, Bounds
-from paco_stream.paco.kernels.vectors import LANES, Vector, advance, as_indices, floor, load, pointer, splat, store
+from paco_stream.paco.kernels.vectors import (
+    LANES,
+    Vector,
+    advance,
+    as_indices,
+    floor,
+    lane_numbers,
+    load,
+    pointer,
+    splat,
+    store,
+)
 from paco_stream.values import Doubles, Floats, Integers
 
 CELL = 16
 BLOCK_WIDTH, BLOCK_HEIGHT = LANES // 4, 4
-
-_IN_BLOCK = np.indices((BLOCK_HEIGHT, BLOCK_WIDTH), np.float32).ravel()
 
 
 class Footprint(NamedTuple):
@@ -98,7 +107,8 @@ def locate_blocks(turns: Doubles, t: int, bounds: Bounds, slots: Integers, found
     """
     top, bottom, left, right = bounds
     cos, sin, count = turns[t, 2], turns[t, 3], 0
-    ys, xs = load(pointer(_IN_BLOCK), 0), load(pointer(_IN_BLOCK), LANES)
+    ys = floor(lane_numbers() / splat(BLOCK_WIDTH))
+    xs = lane_numbers() - ys * splat(BLOCK_WIDTH)
     us, vs = splat(cos) * xs + splat(sin) * ys, splat(cos) * ys - splat(sin) * xs
     wide, high = (BLOCK_WIDTH - 1) / 2, (BLOCK_HEIGHT - 1) / 2
     u_slack, v_slack = abs(cos) * wide + abs(sin) * high + 0.01, abs(sin) * wide + abs(cos) * high + 0.01

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from paco_stream.paco.kernels.compiler import kernel
-from paco_stream.paco.kernels.vectors import advance, pointer
+from paco_stream.paco.kernels.vectors import LANES, advance, lane_numbers, load, pointer, splat, store, where_less
 from paco_stream.values import Doubles, Floats, Integers
 
 
@@ -13,9 +11,10 @@ from paco_stream.values import Doubles, Floats, Integers
 def draw_stamps(shifted: Floats, positions: Doubles, corners: Integers, out: Floats) -> None:
     """out[t] += the mean PSF over positions[t, :, (x, y)], on the square whose first pixel is corners[t] = (x, y).
 
-    `shifted[j, i]` is the PSF moved by (i, j) / (len(shifted) − 1) of a pixel from the middle of its own square.
+    `shifted[j, i]` is the PSF moved by (i, j) / steps of a pixel from the middle of its own square.
+    Vectors overrun both, so `shifted` has a spare last j, and `out` must be from `aligned_zeros`.
     """
-    steps, span, size = shifted.shape[0] - 1, shifted.shape[2], out.shape[1]
+    steps, span, size = shifted.shape[1] - 1, shifted.shape[2], out.shape[1]
     share, plane = 1 / positions.shape[1], span * span
     for t in range(len(positions)):
         for sample in range(positions.shape[1]):
@@ -23,14 +22,16 @@ def draw_stamps(shifted: Floats, positions: Doubles, corners: Integers, out: Flo
             left, top = math.floor(x) - span // 2 - corners[t, 0], math.floor(y) - span // 2 - corners[t, 1]
             along, across = (x - math.floor(x)) * steps, (y - math.floor(y)) * steps
             i, j = min(int(along), steps - 1), min(int(across), steps - 1)
-            right, up = along - i, across - j
-            w00, w01 = np.float32(share * (1 - up) * (1 - right)), np.float32(share * (1 - up) * right)
-            w10, w11 = np.float32(share * up * (1 - right)), np.float32(share * up * right)
+            right, up, stop = along - i, across - j, min(left + span, size)
+            w00, w01 = splat(share * (1 - up) * (1 - right)), splat(share * (1 - up) * right)
+            w10, w11 = splat(share * up * (1 - right)), splat(share * up * right)
             for row in range(max(top, 0), min(top + span, size)):
                 low = advance(pointer(shifted), (j * (steps + 1) + i) * plane + (row - top) * span - left)
                 high, line = advance(low, (steps + 1) * plane), advance(pointer(out), (t * size + row) * size)
-                for k in range(max(left, 0), min(left + span, size)):
-                    line[k] += w00 * low[k] + w01 * low[k + plane] + w10 * high[k] + w11 * high[k + plane]
+                for k in range(max(left, 0), stop, LANES):
+                    value = w00 * load(low, k) + w01 * load(low, k + plane)
+                    value += w10 * load(high, k) + w11 * load(high, k + plane)
+                    store(line, k, load(line, k) + where_less(lane_numbers(), splat(stop - k), value, splat(0)))
 
 
 @kernel

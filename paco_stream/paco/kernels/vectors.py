@@ -28,13 +28,13 @@ _INT = ir.IntType(32)
 
 def _aligned(allocate: Callable[..., Floats], *shape: int) -> Floats:
     size = math.prod(shape)
-    raw = allocate(size + CACHE_LINE, np.float32)
+    raw = allocate(size + 2 * CACHE_LINE, np.float32)
     start = -(raw.ctypes.data // 4) % CACHE_LINE
     return raw[start : start + size].reshape(shape)
 
 
 aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
-"""float32 arrays that start on a cache line."""
+"""float32 arrays that start on a cache line, and have a spare one after their end."""
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -84,9 +84,13 @@ def _loader(width: int) -> Any:
     )
 
 
-def _splat(builder: Any, value: Any) -> Any:
+def _splat(builder: Any, value: Any, width: int) -> Any:
     single = builder.insert_element(ir.Constant(_llvm_type(1), ir.Undefined), value, _INT(0))
-    return _shuffled(builder, single, single, [0] * LANES)
+    return _shuffled(builder, single, single, [0] * width)
+
+
+def _splatter(width: int) -> Any:
+    return intrinsic(lambda _, value: _emitting(_VectorType(width)(types.float32), partial(_splat, width=width)))
 
 
 def _index_at(builder: Any, base: Any, index: Any) -> Any:
@@ -176,7 +180,10 @@ registers = intrinsic(lambda _: _emitting(_POINTER(), _registers))
 load, load_eight, load_four = _loader(LANES), _loader(8), _loader(4)
 load_fourfold = intrinsic(lambda _, base, index: _emitting(_VECTOR(_POINTER, types.intp), _load_fourfold))
 """LANES / 4 floats, each four times over."""
-splat = intrinsic(lambda _, value: _emitting(_VECTOR(types.float32), _splat))
+lane_numbers = intrinsic(
+    lambda _: _emitting(_VECTOR(), lambda builder: ir.Constant(_llvm_type(LANES), list(range(LANES))))
+)
+splat, splat_eight = _splatter(LANES), _splatter(8)
 store = intrinsic(
     lambda _, base, index, vector: _emitting(
         types.void(_POINTER, types.intp, vector),
