@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.maxima import local_maxima, summit
 from paco_stream.paco.noise import Noise, Pooling
 from paco_stream.paco.photometry import fit_in_place
@@ -84,8 +86,9 @@ def survey(scene: Scene, sums: Sums, threshold: float, removed: Sequence[Removed
     flatten = rings.paint(np.maximum(scene.diversity, 1e-3) ** -0.5)
 
     glare = np.zeros(a.shape, np.float32)
-    for source in removed:
-        there, _, envelope = scene.optics.response.draw(scene.field, a.shape, source.x, source.y, 0, source.leftover)
+    draw = partial(scene.optics.response.draw, scene.field, a.shape)
+    drawn = in_parallel(lambda source: draw(source.x, source.y, 0, source.leftover), removed)
+    for source, (there, _, envelope) in zip(removed, drawn, strict=True):
         glare[there] += source.amplitude * envelope
     bright = _BrightSearch(scene, sums, flatten, glare)
     bright_hits = bright.run(threshold) if enough.any() else []
@@ -93,7 +96,7 @@ def survey(scene: Scene, sums: Sums, threshold: float, removed: Sequence[Removed
     for hit in at_edge[:_MOST_AT_EDGE]:
         # A star that is mostly off the frame cannot be modelled, but its diffraction rings reach into the map.
         amplitude = scene.statistics.largest_deviation(scene.field.track(hit.x, hit.y), round(3 * scene.fwhm))
-        there, _, envelope = scene.optics.response.draw(scene.field, a.shape, hit.x, hit.y, 0, (1, 1))
+        there, _, envelope = draw(hit.x, hit.y, 0, (1, 1))
         glare[there] += _EDGE_MARGIN * amplitude * envelope
     bright_hits = [
         hit
