@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import cast
 
@@ -30,9 +31,16 @@ class _Worker:
         # A forked child would inherit locks and sockets that other threads hold.
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        with theirs:
-            self.process = context.Process(target=_work, args=(theirs,), daemon=True)
+        self.process = context.Process(target=_work, args=(theirs,), daemon=True)
+        # Starting the tracker would unblock the signals again.
+        resource_tracker.ensure_running()
+        # These reach the whole process group or service, and are the daemon's to handle. The child keeps them blocked.
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        try:
             self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+            theirs.close()
         os.setpriority(os.PRIO_PROCESS, cast(int, self.process.pid), os.nice(0) + 10)
 
     def end(self) -> None:
@@ -128,9 +136,6 @@ class FinalPasses:
 
 
 def _work(parent: Connection) -> None:
-    # These reach the whole process group or service, and are the daemon's to handle.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
     compile_kernels()
     try:
         spool, settings = parent.recv()

@@ -145,9 +145,19 @@ def test_the_process_that_waits_for_the_final_pass_is_replaced_if_it_dies_and_en
     assert [(row["failure"], row["n_frames"]) for row in daemon.query("sequences")] == [(None, 11)]
     daemon.put(NIGHT[12:])
     waiting = os.pidfd_open(final_pass_of(daemon))
+    daemon.skip("status")
+    daemon.expect("status")
     daemon.kill()
     assert select.select([waiting], [], [], PATIENCE_S)[0]
     os.close(waiting)
+
+
+def test_ctrl_c_stops_the_daemon_quietly_while_that_process_starts(daemon):
+    daemon.start(process_group=0).put(NIGHT[:12])
+    final_pass_of(daemon)
+    time.sleep(0.3)
+    os.killpg(daemon.process.pid, signal.SIGINT)
+    assert daemon.process.wait(5) == 0 and "KeyboardInterrupt" not in daemon.log
 
 
 def test_a_final_pass_that_hangs_and_dies_is_recorded_and_leaves_the_next_sequence_alone(daemon):
