@@ -1,4 +1,4 @@
-"""The sums a and b over the whole map, a tile of the detector at a time."""
+"""The sums a and b over the whole map, a strip of the detector at a time."""
 
 import math
 import threading
@@ -9,16 +9,18 @@ import numpy as np
 
 from paco_stream.paco.field import Field
 from paco_stream.paco.kernels.cholesky import workspace
-from paco_stream.paco.kernels.derotation import INFORMATION, INTERPOLATED, NEAREST, derotate_tile
+from paco_stream.paco.kernels.derotation import INFORMATION, INTERPOLATED, NEAREST
 from paco_stream.paco.kernels.layout import Layout
-from paco_stream.paco.kernels.scores import TILE_HEIGHT, TILE_WIDTH, Bounds, Templates, blank_tile, solve_tile
-from paco_stream.paco.kernels.sky import CELL, Footprint, add_footprint, claim_cells
+from paco_stream.paco.kernels.scores import TILE_HEIGHT, TILE_WIDTH, Bounds, Templates, blank_tile
+from paco_stream.paco.kernels.sky import CELL, Footprint, add_footprint, blank_blocks
+from paco_stream.paco.kernels.strips import Sweep, sweep_strip
 from paco_stream.paco.kernels.threads import in_order, in_parallel, spans
-from paco_stream.paco.kernels.vectors import LANES, aligned_zeros
+from paco_stream.paco.kernels.vectors import aligned_zeros
 from paco_stream.paco.statistics import RunningStatistics
 from paco_stream.paco.templates import SubpixelBasis
-from paco_stream.values import Floats
+from paco_stream.values import Floats, Point
 
+_LEAST_STRIPS, _MOST_TILES = 16, 4
 _NO_TABLE = np.zeros((0, 0, 0), np.float32)
 
 
@@ -73,25 +75,6 @@ def information_sums(statistics: RunningStatistics, field: Field, templates: Tem
     return _sweep(statistics, field, templates, INFORMATION, entries=8, table=turned)[:6]
 
 
-class _Scratch(threading.local):
-    """What each thread uses again from one tile to the next."""
-
-    def __init__(self, layout: Layout, templates: Templates, entries: int, kind: int, oversample: int) -> None:
-        self.space = workspace(templates.solved)
-        self.tile = blank_tile(layout, len(templates.solved), entries, kind != INFORMATION)
-        self.shape = (0, 0)
-        blocks = (TILE_HEIGHT + CELL) * (TILE_WIDTH + CELL) * oversample**2 // LANES
-        self.blocks = aligned_zeros(blocks * 3 * LANES), np.empty(blocks, np.int64)
-
-    def fit(self, bounds: Bounds) -> None:
-        """A tile that is cut short by the frame's edge must not show what a larger one left."""
-        top, bottom, left, right = bounds
-        if bottom - top < self.shape[0] or right - left < self.shape[1]:
-            self.tile.precision.fill(0)
-            self.tile.scores.fill(0)
-        self.shape = (bottom - top, right - left)
-
-
 def _sweep(
     statistics: RunningStatistics,
     field: Field,
@@ -104,33 +87,35 @@ def _sweep(
     whitened: bool = True,
     out_to: float = np.inf,
 ) -> list[Floats]:
-    """A map for each channel. Tiles are added up in a fixed order, so the number of threads changes no bit."""
-    layout, moments, radius = statistics.layout, statistics.moments, statistics.layout.radius
-    turns = field.turns(oversample)
+    """A map for each channel. Strips are added up in a fixed order, so the number of threads changes no bit."""
+    layout, moments, turns = statistics.layout, statistics.moments, field.turns(oversample)
     if kind != INTERPOLATED:
         turns[:, :2] += 0.5  # rounding down then gives the nearest patch
     height, width = layout.height * oversample, layout.width * oversample
     grid = -(-height // CELL), -(-width // CELL)
     sky = aligned_zeros(*grid, CELL, CELL, kind)
-    scratch = _Scratch(layout, templates, entries, kind, oversample)
+    sweep, own = Sweep(moments, layout, templates, whitened, turns, table, kind, grid), threading.local()
 
-    def footprint_of(bounds: Bounds) -> Footprint:
-        scratch.fit(bounds)
-        slots = np.full(grid, -1)
-        footprint = Footprint(slots, aligned_zeros(claim_cells(turns, bounds, slots), CELL, CELL, kind))
-        solve_tile(moments, layout, templates, bounds, scratch.space, scratch.tile, whitened)
-        derotate_tile(moments, layout, templates.fixed, bounds, scratch.tile, turns, table, footprint, *scratch.blocks)
-        return footprint
+    def footprint_of(strip: Bounds) -> Footprint:
+        if not hasattr(own, "memory"):
+            tile = blank_tile(layout, len(templates.solved), entries, scored=kind != INFORMATION)
+            own.memory = workspace(templates.solved), tile, blank_blocks(oversample)
+        return sweep_strip(sweep, strip, *own.memory)
 
     def map_of(channel: int) -> Floats:
         return np.ascontiguousarray(sky[..., channel].swapaxes(1, 2).reshape(grid[0] * CELL, -1)[:height, :width])
 
-    rows, columns = spans(radius, layout.height - radius, TILE_HEIGHT), spans(radius, layout.width - radius, TILE_WIDTH)
-    x, y = field.center
-    tiles = [
+    in_order(footprint_of, _strips(layout, field.center, out_to), lambda footprint: add_footprint(footprint, sky))
+    return in_parallel(map_of, range(kind))
+
+
+def _strips(layout: Layout, center: Point, out_to: float) -> list[Bounds]:
+    """Those that come within `out_to` of the star. Longer ones cost less to add up, and share out less evenly."""
+    tiles = min(max(layout.height * layout.width // (TILE_HEIGHT * TILE_WIDTH * _LEAST_STRIPS), 1), _MOST_TILES)
+    rows = spans(layout.radius, layout.height - layout.radius, tiles * TILE_HEIGHT)
+    columns, (x, y) = spans(layout.radius, layout.width - layout.radius, TILE_WIDTH), center
+    return [
         (top, bottom, left, right)
         for (left, right), (top, bottom) in product(columns, rows)
         if math.hypot(max(left - 1 - x, 0, x - right), max(top - 1 - y, 0, y - bottom)) <= out_to
     ]
-    in_order(footprint_of, tiles, lambda footprint: add_footprint(footprint, sky))
-    return in_parallel(map_of, range(kind))

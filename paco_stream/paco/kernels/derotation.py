@@ -1,9 +1,8 @@
 """Adds a solved tile's scores to the sky pixels whose tracks cross it."""
 
-from paco_stream.paco.kernels.compiler import inlined, kernel
-from paco_stream.paco.kernels.layout import Layout, Moments
-from paco_stream.paco.kernels.scores import GROUP, PITCH, Bounds, Tile, score_group
-from paco_stream.paco.kernels.sky import BLOCK_HEIGHT, BLOCK_WIDTH, CELL, Footprint, locate_blocks
+from paco_stream.paco.kernels.compiler import helper, inlined
+from paco_stream.paco.kernels.scores import GROUP, PITCH, Bounds, Tile
+from paco_stream.paco.kernels.sky import BLOCK_HEIGHT, BLOCK_WIDTH, CELL, Blocks, Footprint, locate_blocks
 from paco_stream.paco.kernels.vectors import (
     LANES,
     Pointer,
@@ -25,7 +24,7 @@ from paco_stream.paco.kernels.vectors import (
     splat_eight,
     store,
 )
-from paco_stream.values import Doubles, Floats, Integers
+from paco_stream.values import Doubles, Floats
 
 INTERPOLATED, NEAREST, INFORMATION = 4, 2, 8
 """The kinds of sum, each told by its number of channels."""
@@ -87,33 +86,19 @@ def _add_information(precision: Pointer, turned: Pointer, block: Pointer, out: P
         store(out, at * INFORMATION, total)
 
 
-@kernel
-def derotate_tile(
-    moments: Moments,
-    layout: Layout,
-    fixed: Floats,
-    bounds: Bounds,
-    tile: Tile,
-    turns: Doubles,
-    table: Floats,
-    footprint: Footprint,
-    found: Floats,
-    targets: Integers,
+@helper
+def add_frame(
+    tile: Tile, bounds: Bounds, turns: Doubles, t: int, table: Floats, footprint: Footprint, blocks: Blocks
 ) -> None:
-    """Scores every frame, and adds it to the footprint.
-
-    `table` has Algorithm 1's phases, or each frame's `turned`. `found` and `targets` are scratch for `locate_blocks`.
-    """
+    """Frame t, whose group the tile has scored. `table` has Algorithm 1's phases, or each frame's `turned`."""
     kind, (_, pairs, places, _) = footprint.cells.shape[3], tile.scores.shape
-    for t in range(len(turns)):
-        if t % GROUP == 0 and pairs:
-            score_group(moments, layout, fixed, bounds, tile, t)
-        scores = advance(pointer(tile.scores), t % GROUP * pairs * places * 2)
-        for n in range(locate_blocks(turns, t, bounds, footprint.slots, found, targets)):
-            block, out = advance(pointer(found), n * 3 * LANES), advance(pointer(footprint.cells), targets[n] * kind)
-            if kind == INTERPOLATED:
-                _add_interpolated(pointer(tile.precision), scores, block, out)
-            elif kind == NEAREST:
-                _add_nearest(tile, scores, table, block, out)
-            else:
-                _add_information(pointer(tile.precision), advance(pointer(table), t * 6 * INFORMATION), block, out)
+    scores = advance(pointer(tile.scores), t % GROUP * pairs * places * 2)
+    for n in range(locate_blocks(turns, t, bounds, footprint.slots, blocks)):
+        block = advance(pointer(blocks.sources), n * 3 * LANES)
+        out = advance(pointer(footprint.cells), blocks.targets[n] * kind)
+        if kind == INTERPOLATED:
+            _add_interpolated(pointer(tile.precision), scores, block, out)
+        elif kind == NEAREST:
+            _add_nearest(tile, scores, table, block, out)
+        else:
+            _add_information(pointer(tile.precision), advance(pointer(table), t * 6 * INFORMATION), block, out)

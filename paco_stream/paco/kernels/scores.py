@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paco_stream.paco.kernels.cholesky import Workspace, measurable, solve, whitened_product
-from paco_stream.paco.kernels.compiler import helper, inlined, kernel
+from paco_stream.paco.kernels.compiler import helper, inlined
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
 from paco_stream.paco.kernels.vectors import (
     CACHE_LINE,
@@ -83,7 +83,7 @@ def _store_lanes(values: Pointer, out: Pointer, step: int) -> None:
         out[lane * step] = values[lane]
 
 
-@kernel
+@helper
 def solve_tile(
     moments: Moments, layout: Layout, templates: Templates, bounds: Bounds, space: Workspace, tile: Tile, whitened: bool
 ) -> None:

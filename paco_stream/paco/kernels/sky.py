@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from paco_stream.paco.kernels.compiler import helper, inlined, kernel
-from paco_stream.paco.kernels.scores import BORDER, PITCH, Bounds
+from paco_stream.paco.kernels.scores import BORDER, PITCH, TILE_HEIGHT, TILE_WIDTH, Bounds
 from paco_stream.paco.kernels.vectors import (
     LANES,
     Vector,
     advance,
+    aligned_zeros,
     as_indices,
     floor,
     lane_numbers,
@@ -30,10 +31,22 @@ BLOCK_WIDTH, BLOCK_HEIGHT = LANES // 4, 4
 
 
 class Footprint(NamedTuple):
-    """One tile's sums, over the cells that it reaches. With these kept apart, tiles need no order among themselves."""
+    """The sums of some tiles, over the cells that they reach. It is their own, so no other thread has to wait."""
 
     slots: Integers  # [row, column]: where each cell of the sky is in `cells`, or −1
     cells: Floats  # [slot, y, x, channel]
+
+
+class Blocks(NamedTuple):
+    """Those that see one tile in one frame."""
+
+    sources: Floats  # [block, 3, lane]: each pixel's place in the tile as an index, and its fractions right and up
+    targets: Integers  # each one's first pixel in a footprint's cells
+
+
+def blank_blocks(oversample: int) -> Blocks:
+    most = (TILE_HEIGHT + 2 * BORDER) * (TILE_WIDTH + 2 * BORDER) * oversample**2 // LANES
+    return Blocks(aligned_zeros(most, 3, LANES), np.empty(most, np.int64))
 
 
 @inlined
@@ -53,9 +66,9 @@ def _reach(turns: Doubles, t: int, bounds: Bounds, slots: Integers) -> Bounds:
     )
 
 
-@kernel
+@helper
 def claim_cells(turns: Doubles, bounds: Bounds, slots: Integers) -> int:
-    """Numbers the cells that the tile reaches in any frame, and returns how many they are."""
+    """Numbers the cells that these patches reach in any frame, and returns how many they are."""
     count = 0
     for t in range(len(turns)):
         top, bottom, left, right = _reach(turns, t, bounds, slots)
@@ -99,12 +112,8 @@ def _along_axis(corner: float, inside: Vector, origin: int) -> tuple[Vector, Vec
 
 
 @helper
-def locate_blocks(turns: Doubles, t: int, bounds: Bounds, slots: Integers, found: Floats, targets: Integers) -> int:
-    """Lists the blocks that see the tile in frame t, and returns how many they are.
-
-    found[n] has three vectors: the place in the tile at or before each pixel, as an index, and the fractions of a
-    pixel to the right and up from there. targets[n] is the block's first pixel in the footprint's cells.
-    """
+def locate_blocks(turns: Doubles, t: int, bounds: Bounds, slots: Integers, blocks: Blocks) -> int:
+    """Lists the blocks that see the tile in frame t, and returns how many they are."""
     top, bottom, left, right = bounds
     cos, sin, count = turns[t, 2], turns[t, 3], 0
     ys = floor(lane_numbers() / splat(BLOCK_WIDTH))
@@ -121,10 +130,11 @@ def locate_blocks(turns: Doubles, t: int, bounds: Bounds, slots: Integers, found
         for n in range(first, stop):
             columns, rights = _along_axis(u0 + du * n, us, left - BORDER)
             rows, ups = _along_axis(v0 + dv * n, vs, top - BORDER)
-            out, x = advance(pointer(found), count * 3 * LANES), n * BLOCK_WIDTH
+            out, x = advance(pointer(blocks.sources), count * 3 * LANES), n * BLOCK_WIDTH
             store(out, 0, as_indices(rows * splat(PITCH) + columns))
             store(out, LANES, rights)
             store(out, 2 * LANES, ups)
-            targets[count] = (slots[np.uintp(y // CELL), np.uintp(x // CELL)] * CELL + y % CELL) * CELL + x % CELL
+            slot = slots[np.uintp(y // CELL), np.uintp(x // CELL)]
+            blocks.targets[count] = (slot * CELL + y % CELL) * CELL + x % CELL
             count += 1
     return count

@@ -59,10 +59,14 @@ def in_order(work: Callable[[Task], Result], tasks: Sequence[Task], take: Callab
     def run(index: int) -> None:
         nonlocal taken
         waiting[index] = work(tasks[index])
-        with lock:
-            while taken in waiting:
-                take(waiting.pop(taken))
-                taken += 1
+        # A thread that finds another one taking goes on to its next task.
+        while taken in waiting and lock.acquire(blocking=False):
+            try:
+                if taken in waiting:
+                    take(waiting.pop(taken))
+                    taken += 1
+            finally:
+                lock.release()
 
     in_parallel(run, range(len(tasks)))
 
