@@ -72,7 +72,7 @@ def information_sums(statistics: RunningStatistics, field: Field, templates: Tem
     (i, j), (m, n) = np.tril_indices(3), (each[:, None] for each in np.tril_indices(3))
     turned = np.zeros((len(cos), 6, INFORMATION), np.float32)
     turned[..., :6] = np.moveaxis(turn[i, m] * turn[j, n] + (m != n)[..., None] * turn[i, n] * turn[j, m], -1, 0)
-    return _sweep(statistics, field, templates, INFORMATION, entries=8, table=turned)[:6]
+    return _sweep(statistics, field, templates, INFORMATION, entries=INFORMATION, table=turned)[:6]
 
 
 def _sweep(

@@ -79,7 +79,8 @@ def _add_nearest(tile: Tile, scores: Pointer, phases: Floats, block: Pointer, ou
 def _add_information(precision: Pointer, turned: Pointer, block: Pointer, out: Pointer) -> None:
     """The nearest patch's six precision entries, each times its row of turned[entry, channel]."""
     for lane in range(LANES):
-        record, at = advance(precision, index_at(block, lane) * 8), lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH
+        record = advance(precision, index_at(block, lane) * INFORMATION)
+        at = lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH
         total = load_eight(out, at * INFORMATION)
         for entry in range(6):
             total += splat_eight(record[entry]) * load_eight(turned, entry * INFORMATION)

@@ -83,6 +83,7 @@ def add_products(
     for y in range(top, bottom):
         new, counts[y] = deviations[np.arange(counts[y], count) % len(deviations)], count
         for first in range(1, lags if len(new) else 0, _LAGS_AT_ONCE):
+            # Where fewer lags are left, the last is done several times over.
             rows, number = advance(pointer(comoments), (y * lags + first) * stride), min(lags - first, _LAGS_AT_ONCE)
             for x in range(MARGIN, MARGIN + layout.width, LANES):
                 for n in range(_LAGS_AT_ONCE):

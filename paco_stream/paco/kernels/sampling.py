@@ -35,8 +35,9 @@ def bilinear_patches(track: Doubles) -> tuple[Integers, Floats]:
     chosen, weights = np.empty((number, 2), np.int64), np.zeros((count, number), np.float32)
     patch, passed = 0, 0.0
     for k in range(number):
-        while passed + totals[patch] < (k + 0.5) / number * count if is_sampled else patch < k:
+        while is_sampled and passed + totals[patch] < (k + 0.5) / number * count:
             patch, passed = patch + 1, passed + totals[patch]
+        patch = patch if is_sampled else k
         chosen[k, 0], chosen[k, 1] = centres[patch, 0], centres[patch, 1]
         for n in range(4 * count):
             if patches[n] == patch:

@@ -155,10 +155,8 @@ def _score_run(pixels: Pointer, fixed: Floats, tile: Tile, pair: int, run: int, 
 def score_group(moments: Moments, layout: Layout, fixed: Floats, bounds: Bounds, tile: Tile, first: int) -> None:
     """Fills the tile's scores with those of GROUP frames, and meanwhile fetches the pixels of the next GROUP."""
     top, bottom, left, right = bounds
-    corner, rows = (
-        (top - layout.radius) * layout.stride + MARGIN + left - layout.radius,
-        bottom - top + 2 * layout.radius,
-    )
+    corner = (top - layout.radius) * layout.stride + MARGIN + left - layout.radius
+    rows = bottom - top + 2 * layout.radius
     _pack(moments, layout, corner, rows, first, pointer(tile.pixels))
     lines, fetched = _SPAN // CACHE_LINE, 0
     for y in range(bottom - top):

@@ -40,7 +40,8 @@ def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[R
     try:
         drain()
     finally:
-        # The arrays that the other threads point into must outlive them, even on an interrupt.
+        # After an interrupt the others take no new task, but the arrays that they point into must outlive them.
+        list(queue)
         wait(others)
     for other in others:
         other.result()

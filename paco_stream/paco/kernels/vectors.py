@@ -19,7 +19,7 @@ Pointer: TypeAlias = Any
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _FEATURES else 8
-REGISTERS = 2 * LANES
+REGISTERS = 2 * LANES  # AVX-512 has 32, AVX2 16, and NEON 32 of half the width
 CACHE_LINE = 16  # floats
 
 _POINTER = types.CPointer(types.float32)
