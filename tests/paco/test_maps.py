@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -58,6 +59,22 @@ def test_tiles_meet_without_a_seam_at_any_angle(center):
     turn = 360 if center[0] > 50 else 50
     angles = np.random.default_rng(3).uniform(-turn / 2, turn / 2, 19)
     assert_literal(replace(cube, angles=angles, center=center), radius=3)
+
+
+def test_a_tile_whose_edge_meets_a_cell_s_stays_within_its_strip_s_memory():
+    script = """
+import numpy as np
+from paco_stream import Paco
+from tests.scenes import gaussian
+paco, random = Paco(gaussian(3), center=(128, 146), patch_radius=3), np.random.default_rng(0)
+for angle in np.linspace(270, 290, 8):
+    paco.add(random.normal(size=(256, 256)), angle)
+for _ in range(5):
+    paco.scene.sums(full=False)
+"""
+    # Each large block then has pages of its own, and a step before one is a segmentation fault.
+    strict = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    assert subprocess.run([sys.executable, "-c", script], env=strict, cwd=Path(__file__).parents[2]).returncode == 0
 
 
 def test_the_full_map_counts_each_frame_once_where_tiles_meet():

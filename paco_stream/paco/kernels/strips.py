@@ -39,11 +39,12 @@ class Sweep(NamedTuple):
 @kernel
 def sweep_strip(sweep: Sweep, strip: Bounds, space: Workspace, tile: Tile, blocks: Blocks) -> Footprint:
     slots = np.full(sweep.grid, -1)
-    count = claim_cells(sweep.turns, strip, slots)
+    first, last, left, right = strip
+    # A pixel more all round, since a tile's own reach is rounded on its own.
+    count = claim_cells(sweep.turns, (first - 1, last + 1, left - 1, right + 1), slots)
     memory = np.zeros(count * CELL * CELL * sweep.kind + CACHE_LINE, np.float32)
     start = -np.intp(memory.ctypes.data // 4) % CACHE_LINE
     footprint = Footprint(slots, memory[start : start - CACHE_LINE].reshape(count, CELL, CELL, sweep.kind))
-    first, last, left, right = strip
     for top in range(first, last, TILE_HEIGHT):
         bounds = top, min(top + TILE_HEIGHT, last), left, right
         if last - top < TILE_HEIGHT or right - left < TILE_WIDTH:
