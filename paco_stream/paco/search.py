@@ -229,7 +229,9 @@ class _PacoSearch:
             self._add_glare(x, y, amplitude, 0.1 * float(spread[row, column]) / top)
             suspects.append((x, y, amplitude, height, np.array([row, column])))
         self.disturbed = self._glare > _MASK_LEVEL * spread
-        self.noise = _final_noise(scene, image, _PACO_POOLING, self.disturbed)
+        usual, self.noise = self.noise, _final_noise(scene, image, _PACO_POOLING, self.disturbed)
+        # Where glare leaves nothing to measure the noise on, the S/N counts it as noise. No limit may rest on that.
+        self.disturbed |= np.isnan(spread) & (self._glare > _MASK_LEVEL * rings.paint(usual.spread))
         snr = self.noise.significance(image / rings.paint(self.noise.spread), rings.index)
         needed = self.noise.ratio_for(threshold) * self.noise.spread
         return snr, [

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from paco_stream import Paco
 from paco_stream.paco import Psf
-from tests.scenes import airy, gaussian, source_free
+from tests.scenes import Cube, airy, gaussian, source_free
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,14 @@ def test_a_flash_as_wide_as_a_star_is_no_detection(cube, flux):
     frames[12] = cube.with_source(*cube.position(28, 100), flux).frames[12]
     paco = replace(cube, frames=frames).paco()
     assert paco.peaks() == paco.sources() == []
+
+
+def test_a_source_whose_glare_fills_the_field_is_found_and_leaves_no_limit():
+    frames = np.random.default_rng(1).normal(size=(14, 61, 75))
+    cube = Cube(frames, np.linspace(0, 70, 14), gaussian(4), (37.0, 30.0), 4).with_source(37, 45, 1e7)
+    paco = cube.paco()
+    assert [(round(peak.x), round(peak.y)) for peak in paco.peaks()] == [(37, 45)]
+    assert np.isnan(paco.contrast().achievable).all()
 
 
 def test_a_flickering_hot_pixel_is_no_detection(cube):
