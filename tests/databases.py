@@ -79,7 +79,11 @@ def detection(separation_mas, position_angle_deg, contrast=1e-5, snr=10.0, chann
             "contrast_y_correlation": 0,
         }
         return Flux(
-            channel=channel, snr=snr, contrast=share * contrast, delta_mag=-2.5 * np.log10(share * contrast), **errors
+            channel=channel,
+            snr=share * snr,
+            contrast=share * contrast,
+            delta_mag=-2.5 * np.log10(share * contrast),
+            **errors,
         )
 
     fluxes, angle = (

@@ -79,7 +79,9 @@ def history(
     if found.missing_errors and rows.rows:
         notes.append(f"The errors are too small: some reductions have no {', '.join(found.missing_errors)}.")
     if form == "orbitize":
-        deliver(encoded(rows := found.for_orbitize(source), Format.CSV), output)
+        deliver(encoded(kept := found.for_orbitize(source), Format.CSV), output)
+        if rows.rows and not kept.rows:
+            notes.append("No rows: artefacts, background stars and detections without errors are left out.")
     elif (chosen := Format.chosen(form and Format(form), output)) is not Format.TABLE:
         deliver(encoded(rows, chosen), output, is_binary=chosen is Format.FITS)
     else:

@@ -99,7 +99,7 @@ def detections(
     found = find_detections(search.settings, search.filters, search.latest, each_channel=each_channel)
     search.show(
         with_all_fluxes(search.settings, found) if search.format is Format.JSON else found,
-        DETECTION_COLUMNS,
+        DETECTION_COLUMNS | ({"S/N": "{channel_snr:.1f}"} if each_channel else {}),
         "detections",
     )
 

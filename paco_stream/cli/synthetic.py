@@ -67,6 +67,8 @@ def simulate(
         conditions=usual.conditions,
         seed=seed,
     )
+    for each in observation.companions:
+        print(f"companion: {each.separation_mas:g} mas, PA {each.position_angle_deg:g}°, contrast {each.contrast:g}")
     _announce(deliver(RawNight(observation, form).files() if form else observation.files(), folder, interval), folder)
 
 

@@ -152,5 +152,5 @@ class Results:
             )
         )
         self._publish(self.last_finished)
-        _log.info("sequence %s finished: %d frames, %d detections", info.sequence_id, reduction.n_frames, len(found))
+        _log.info("sequence %s finished: %d frames, detections: %d", info.sequence_id, reduction.n_frames, len(found))
         spool.mark("reduced")

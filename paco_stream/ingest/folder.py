@@ -40,7 +40,7 @@ def folders_to_read(folder: Path, config: Config) -> list[Path]:
     folders = [each.resolve() for each in (folder, config.instrument.calibration_dir) if each]
     for each in folders:
         if not each.is_dir():
-            raise InputError(f"{each} is not a folder")
+            raise InputError(f"{each} is not a folder" + " (instrument.calibration_dir)" * (each != folders[0]))
     if folders[1:] and folders[0].is_relative_to(folders[1]):
         raise InputError(f"{folder} lies in instrument.calibration_dir, whose science files are passed over")
     return folders[:1] if folders[-1].is_relative_to(folders[0]) else folders

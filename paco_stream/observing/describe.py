@@ -11,6 +11,8 @@ from paco_stream.paco.channels import JointSource
 from paco_stream.records import Curve, Detection, Flux, SequenceInfo
 from paco_stream.values import ContrastCurve, Peak, Source, magnitudes
 
+_UNSCALED = "every limit is above 1, so the PSF is not as bright as the star: set instrument.psf_scale"
+
 
 def flux_factor(accumulator: Accumulator) -> float:
     """NaN while the PSF is a model, whose flux means nothing."""
@@ -19,6 +21,7 @@ def flux_factor(accumulator: Accumulator) -> float:
 
 def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: str | None) -> Curve:
     factor = flux_factor(accumulator)
+    unscaled = _UNSCALED if np.fmin.reduce(curve.achievable * factor, initial=np.nan) > 1 else None
     return Curve(
         separation_px=curve.separation_px.tolist(),
         separation_mas=(curve.separation_px * accumulator.info.mas_per_px).tolist(),
@@ -29,7 +32,7 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
         threshold=curve.threshold,
         probability=curve.probability,
         corrected=curve.corrected,
-        reason="; ".join(filter(None, [*accumulator.problems, map_reason])) or None,
+        reason="; ".join(filter(None, [*accumulator.problems, unscaled, map_reason])) or None,
     )
 
 

@@ -71,7 +71,8 @@ class Sorter:
                 filed += self._supply(spool)
         for path, arrival in self._unreported.items():
             if path in self._calibrations and not any(str(path) in spool.stamps for spool in self.spools):
-                reason = self._why_unused(arrival) or "no sequence has needed it yet"
+                whose = f" of {arrival.info.target}" if arrival.info.kind == "psf" and arrival.info.target else ""
+                reason = self._why_unused(arrival) or f"no sequence{whose} has needed it yet"
                 self._emit(
                     FileReport(sequence_id=None, path=str(path), kind=arrival.info.kind, state="ignored", reason=reason)
                 )

@@ -89,7 +89,7 @@ class _Case:
         self._can_judge = self._has_parts and (outlook.has_psf or not has_contrast)
         shortfalls = _shortfalls(outlook, goal, keeping=previous == "goal_reached")
         times = np.array([[_first_time(outlook.minutes, row) for row in part] for part in shortfalls])
-        self._to_rotation = float(times[0, 0])
+        self._to_rotation, self._slowest_part = float(times[0, 0]), int(np.argmax(times[:, 0]))
         latest: list[float] = times.max(axis=0).tolist() if self._can_judge else [np.nan] * 3
         self._expected, self._at_best, self._at_worst = latest
         by_rotation = self._depth.rotation_share >= 0.5 or self._to_rotation >= self._expected > 0
@@ -126,12 +126,10 @@ class _Case:
         gave_up = self._previous in ("out_of_reach", "diminishing_returns")
         if np.isnan(self._at_worst if gave_up else self._expected):
             return None
-        aim = f"{self._depth.wanted:.1f}" if _shortfall(self._depth) > _REACHED_MARGIN_MAG else "the goal"
         latest = f"to {max(self._at_worst, 1):.0f}" if np.isfinite(self._at_worst) else "or more"
-        when = f"in about {max(self._expected, 1):.0f} min ({self._at_best:.0f} {latest})"
-        return Decision(
-            "keep_observing", f"Keep observing: {self._standing} now, {aim} {when}", self._minutes, self._limit
-        )
+        band = "" if self._at_best == self._at_worst else f" ({self._at_best:.0f} {latest})"
+        reason = f"Keep observing: {self._standing} now, {self._last_to_come} in about {max(self._expected, 1):.0f} min"
+        return Decision("keep_observing", reason + band, self._minutes, self._limit)
 
     def too_deep(self) -> Decision | None:
         wanted, best = self._depth.wanted, self._depth.optimistic.max()
@@ -158,6 +156,18 @@ class _Case:
     @property
     def _minutes(self) -> tuple[float, float, float]:
         return self._expected, self._at_best, self._at_worst
+
+    @property
+    def _last_to_come(self) -> str:
+        """The part of the goal that the time to go is for."""
+        contrasts = [
+            f"{depth.wanted:.1f}" + ("" if depth is self._depth else f" mag at {depth.place}")
+            if _shortfall(depth) > _REACHED_MARGIN_MAG
+            else "the goal"
+            for depth in self._outlook.depths
+            if depth.wanted is not None
+        ]
+        return [f"{self._goal.min_rotation_deg or 0:g}°", *contrasts, "the goal"][self._slowest_part]
 
     @property
     def _standing(self) -> str:

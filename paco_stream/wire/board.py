@@ -197,6 +197,10 @@ def _headline_of(verdict: Data) -> Headline:
     if not minutes or state == "data_problem":
         return Headline(state, _TITLES[state], reason)
     band = (
-        "" if low is None else f"{low:.0f} to {max(high, 1):.0f} min" if high is not None else f"{low:.0f} min or more"
+        ""
+        if low in (None, high)
+        else f"{low:.0f} to {max(high, 1):.0f} min"
+        if high is not None
+        else f"{low:.0f} min or more"
     )
     return Headline(state, _TITLES[state], reason, f"{max(minutes, 1):.0f} min", band)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -67,6 +68,28 @@ def test_slow_gains_are_diminishing_returns_only_once_the_transit_is_past(config
     near_zenith = replace(NIGHT.pointing, dec_deg=-29.0)
     night = replace(NIGHT, pointing=near_zenith, exposure_s=180, start_minutes=start_minutes)
     assert observed(config, night).last(Verdict).state == state
+
+
+def test_the_time_to_go_names_the_part_of_the_goal_that_comes_last(config):
+    telescope = observed(config, part=np.s_[:21])
+    curve = telescope.last(ContrastReport)
+    now = -2.5 * np.log10(np.interp(350, curve.separation_mas, np.array(curve.achievable, float)))
+    for rotation, ending in [(50, r" now, 50° in about \d+ min;"), (1, rf" now, {now + 0.3:.1f} in about \d+ min \(")]:
+        telescope.night.set_goal(Goal(separation_mas=350, delta_mag=now + 0.3, min_rotation_deg=rotation))
+        telescope.wait(0)
+        assert re.search(ending, telescope.last(Verdict).reason), telescope.last(Verdict).reason
+
+
+def test_a_psf_that_is_not_scaled_to_the_star_is_pointed_out(config):
+    reasons = [
+        observed(
+            config, part=np.s_[:21], instrument=Instrument(psf_scale=scale), data_dir=config.data_dir / name / "data"
+        )
+        .last(ContrastReport)
+        .reason
+        for name, scale in (("right", 1), ("faint", 1e-7))
+    ]
+    assert ["psf_scale" in (reason or "") for reason in reasons] == [False, True]
 
 
 def test_each_kind_of_goal(config):

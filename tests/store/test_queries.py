@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import subprocess
 from datetime import UTC, date, datetime, timedelta
 
 import astropy.units as u
@@ -12,7 +13,7 @@ from astropy.table import Table
 from astropy.time import Time
 
 from paco_stream import Archive
-from tests.daemons import run
+from tests.daemons import COMMAND, run
 from tests.databases import detection, reduction, store
 
 HOSTILE = "=1+1'; DROP TABLE x;--%é"
@@ -39,6 +40,12 @@ RESULTS = [
 
 def archive_of(config):
     return Archive(data_dir=config.data_dir, database_url=config.database_url)
+
+
+def test_the_table_of_each_channel_has_its_own_snr(config):
+    store(config, RESULTS[0])
+    table = run("query", "detections", "--each-channel", "--data-dir", config.data_dir, cwd=config.data_dir)
+    assert [line.split()[4] for line in table.splitlines()[1:]] == ["20.0", "10.0"]
 
 
 def test_each_filter(any_database):
@@ -190,6 +197,8 @@ def test_sources_are_linked_compared_with_a_background_star_and_exported(config)
     assert "source 2: background" in run(*words, cwd=config.data_dir)
     exported = ascii.read(run(*words, "--format", "orbitize", cwd=config.data_dir))
     assert exported.colnames == ["epoch", "object", "sep", "sep_err", "pa", "pa_err", "seppa_corr", "instrument"]
+    command = [COMMAND, *map(str, words), "--format", "orbitize", "--source", "3"]
+    assert "artefacts" in subprocess.run(command, capture_output=True, text=True).stderr
     assert list(exported["object"]) == [1, 1, 1] and exported["epoch"][0] == 60320.125
     assert exported["sep_err"][0] == pytest.approx(np.sqrt(1 + 2**2 + (45 * 0.02) ** 2))
     assert exported["pa_err"][0] == pytest.approx(np.sqrt(5 * np.degrees(1 / 450) ** 2 + 0.1**2))
