@@ -1,12 +1,17 @@
 """The `paco-stream` command."""
 
+import atexit
+import gc
 import sys
+import threading
 from typing import Annotated
 
 import typer
 
 from paco_stream.cli import admin, archive, control, observe, offline, query, synthetic, views
 from paco_stream.errors import PacoStreamError, printable
+
+_IMPORTING_S = 1.5
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -49,6 +54,13 @@ def _about(
 
 
 def main() -> None:
+    # Imports make many objects and no garbage, and looking through them would slow a start by a tenth.
+    gc.disable()
+    resuming = threading.Timer(_IMPORTING_S, gc.enable)
+    resuming.daemon = True
+    resuming.start()
+    # Nor need the interpreter look through them as it exits.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="paco-stream")
     except (PacoStreamError, OSError) as error:

@@ -1,7 +1,6 @@
 """The daemon as a process: its signals, its log, and what it tells systemd."""
 
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -37,13 +36,9 @@ def run_as_service(folder: Path, config: Config) -> None:
     threading.Thread(target=end_in_time, name="stopping", daemon=True).start()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    # Imports make many objects and no garbage, and looking through them slows the start by a tenth.
-    gc.disable()
     # Imported only now, so that a signal during the import ends it quietly.
     from paco_stream.daemon.daemon import Daemon
 
-    gc.freeze()
-    gc.enable()
     daemon = Daemon(folder, config, notifier.send)
     if stopping.is_set():
         daemon.stop()

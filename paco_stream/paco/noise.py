@@ -40,7 +40,7 @@ class Noise:
         This is Wallace's approximation, which has a closed inverse and errs on the cautious side.
         """
         values, freedom = np.asarray(ratio, np.float32), self.freedom.astype(np.float32)[np.asarray(ring)]
-        return np.asarray(np.copysign(np.sqrt((freedom - 0.5) * _log1p(values**2 / freedom)), values))
+        return np.asarray(np.copysign(np.sqrt((freedom - 0.5) * np.log1p(values**2 / freedom)), values))
 
     def with_uneven_rings(self, diversity: Doubles, count: int) -> "Noise":
         """Allows for a spread that varies around a ring, which no number of samples averages out.
@@ -112,12 +112,6 @@ class Rings:
             variance = pooled(np.minimum(squares, clip**2 * variance[ring])) / _clipped_variance(clip)
         known = freedom >= _LEAST_FREEDOM
         return Noise(np.where(known, np.sqrt(variance), np.nan), np.where(known, freedom, np.nan))
-
-
-def _log1p(values: Floats) -> Floats:
-    """NumPy vectorises `log` but not `log1p`. The second term puts back what the sum rounded off."""
-    sums = 1 + values
-    return np.asarray(np.log(sums) + (values - (sums - 1)) / sums)
 
 
 def _triangles(place: Doubles, reach: Doubles) -> sparse.csr_array:

@@ -49,7 +49,7 @@ class Workspace(NamedTuple):
     factor: Floats
     pivots: Floats  # [pixel, lane]: reciprocals of the diagonal of L, or 0 for a pixel that is left out
     live: Floats  # [pixel, lane]: 1 for a pixel that is used, else 0
-    filters: Floats  # [template, pixel, lane]
+    filter: Floats  # [pixel, lane]
 
 
 def workspace(templates: Floats) -> Workspace:
@@ -58,7 +58,7 @@ def workspace(templates: Floats) -> Workspace:
     spread = aligned_zeros((number + BLOCK) * padded)
     spread[: templates.size * LANES] = templates.repeat(LANES)
     factor = aligned_zeros(_factor_size(size + number))
-    return Workspace(size, number, spread, factor, *map(aligned_zeros, (padded, padded, number * padded)))
+    return Workspace(size, number, spread, factor, *map(aligned_zeros, [padded] * 3))
 
 
 def _factor_size(rows: int) -> int:
@@ -74,7 +74,7 @@ def _factor_entries(size: int) -> tuple[Integers, Integers]:
 
 
 def places_of(covariance: Integers) -> Integers:
-    """What `solve` takes as `places`, given where each entry [i, j] of the covariance is among the sums."""
+    """What `factorise` takes as `places`, given where each entry [i, j] of the covariance is among the sums."""
     size = len(covariance)
     rows, columns = _factor_entries(size)
     in_templates = ((rows - size) * size + columns) * LANES
@@ -202,10 +202,10 @@ def _factorise_block(boost: Vector, space: Workspace, i: int, j: int, on_diagona
 
 
 @helper
-def _back_substitute(space: Workspace, template: int, gain: Vector) -> None:
-    """Its filter = gain × L⁻ᵀ z, z being the template's row of the factor."""
-    factor, pivots, out, rest = pointer(space.factor), pointer(space.pivots), pointer(space.filters), registers()
-    own, at = entry(space.size + template, 0), template * len(space.live)
+def back_substitute(space: Workspace, template: int, gain: Vector) -> None:
+    """After `factorise`: space.filter = C⁻¹h = gain × L⁻ᵀ z, z being the template's row of the factor."""
+    factor, pivots, out, rest = pointer(space.factor), pointer(space.pivots), pointer(space.filter), registers()
+    own = entry(space.size + template, 0)
     end = _in_whole_blocks(space.size)
     for j in range(end - BLOCK, -1, -BLOCK):
         for c in range(BLOCK):
@@ -213,21 +213,21 @@ def _back_substitute(space: Workspace, template: int, gain: Vector) -> None:
         for i in range(end - BLOCK, j, -BLOCK):
             block = entry(i, j)
             for r in range(BLOCK):
-                known = load(out, at + (i + r) * LANES)
+                known = load(out, (i + r) * LANES)
                 for c in range(BLOCK):
                     store(rest, c * LANES, load(rest, c * LANES) - load(factor, block + c * COLUMN + r * LANES) * known)
         block = entry(j, j)
         for r in range(BLOCK - 1, -1, -1):
             known = load(rest, r * LANES) * load(pivots, (j + r) * LANES)
-            store(out, at + (j + r) * LANES, known)
+            store(out, (j + r) * LANES, known)
             for c in range(BLOCK):
                 if c < r:
                     store(rest, c * LANES, load(rest, c * LANES) - load(factor, block + c * COLUMN + r * LANES) * known)
 
 
 @helper
-def solve(sums: Pointer, places: Integers, count: int, usable: Vector, space: Workspace, ahead: Integers) -> Vector:
-    """space.filters[m] = C⁻¹ h_m, or zero in a lane that is not usable. Returns g, with C⁻¹ = g (L Lᵀ)⁻¹.
+def factorise(sums: Pointer, places: Integers, count: int, usable: Vector, space: Workspace, ahead: Integers) -> Vector:
+    """Factorises C, and returns g, with C⁻¹ = g (L Lᵀ)⁻¹. It is zero in a lane that is not usable.
 
     C = (1 − ρ) S + ρ diag(S), and the sums are count × S. Meanwhile sums[ahead] are fetched for a later call.
     """
@@ -242,15 +242,12 @@ def solve(sums: Pointer, places: Integers, count: int, usable: Vector, space: Wo
             _factorise_block(boost, space, i, j, False)
     for place in ahead[fetched:]:
         prefetch(sums, place)
-    gain = boost * splat(count) * usable
-    for template in range(space.number):
-        _back_substitute(space, template, gain)
-    return gain
+    return boost * splat(count) * usable
 
 
 @helper
 def whitened_product(space: Workspace, first: int, second: int) -> Vector:
-    """(L⁻¹ h_first) · (L⁻¹ h_second) after `solve`. Times g, that is h_firstᵀ C⁻¹ h_second."""
+    """(L⁻¹ h_first) · (L⁻¹ h_second) after `factorise`. Times g, that is h_firstᵀ C⁻¹ h_second."""
     factor, total = pointer(space.factor), splat(0)
     one, other = entry(space.size + first, 0), entry(space.size + second, 0)
     for i in range(space.size):

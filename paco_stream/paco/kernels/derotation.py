@@ -78,13 +78,16 @@ def _add_nearest(tile: Tile, scores: Pointer, phases: Floats, block: Pointer, ou
 @inlined
 def _add_information(precision: Pointer, turned: Pointer, block: Pointer, out: Pointer) -> None:
     """The nearest patch's six precision entries, each times its row of turned[entry, channel]."""
-    for lane in range(LANES):
-        record = advance(precision, index_at(block, lane) * INFORMATION)
-        at = lane // BLOCK_WIDTH * CELL + lane % BLOCK_WIDTH
-        total = load_eight(out, at * INFORMATION)
-        for entry in range(6):
-            total += splat_eight(record[entry]) * load_eight(turned, entry * INFORMATION)
-        store(out, at * INFORMATION, total)
+    rows = registers()
+    for entry in range(6):
+        store(rows, entry * LANES, load_eight(turned, entry * INFORMATION))
+    for row in range(BLOCK_HEIGHT):
+        for n in range(BLOCK_WIDTH):
+            record, total = advance(precision, index_at(block, row * BLOCK_WIDTH + n) * INFORMATION), splat_eight(0)
+            for entry in range(6):
+                total += splat_eight(record[entry]) * load_eight(rows, entry * LANES)
+            at = (row * CELL + n) * INFORMATION
+            store(out, at, load_eight(out, at) + total)
 
 
 @helper

@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     offsets: Integers  # [pixel, (dy, dx)] from the patch's centre
     steps: Integers  # the same, within an image
     lag_steps: Integers  # each distinct lag, within an image; the first is zero
-    places: Integers  # the covariance within the co-moments, as `cholesky.solve` takes it
+    places: Integers  # the covariance within the co-moments, as `cholesky.factorise` takes it
     next_row: (
         Integers  # the co-moments that patches one row on add to those: for each lag the first line, then the last
     )

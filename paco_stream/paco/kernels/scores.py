@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paco_stream.paco.kernels.cholesky import Workspace, measurable, solve, whitened_product
+from paco_stream.paco.kernels.cholesky import Workspace, back_substitute, factorise, measurable, whitened_product
 from paco_stream.paco.kernels.compiler import helper, inlined
 from paco_stream.paco.kernels.layout import MARGIN, Layout, Moments
 from paco_stream.paco.kernels.vectors import (
@@ -91,7 +91,7 @@ def solve_tile(
     top, bottom, left, right = bounds
     number, runs, size, _ = tile.filters.shape
     entries, lags = tile.precision.shape[1], len(layout.lag_steps)
-    live, spare = pointer(space.live), pointer(space.pivots)
+    live, spare = pointer(space.live), pointer(space.filter)
     for y in range(top, bottom):
         for x in range(left, right, LANES):
             run, here = (y - top) * _RUNS + (x - left) // LANES, y * layout.stride + MARGIN + x
@@ -102,7 +102,7 @@ def solve_tile(
             if whitened:
                 sums = advance(pointer(moments.comoments), y * lags * layout.stride + MARGIN + x)
                 ahead = layout.next_row if x == left else layout.next_row[lags:]
-                gain = solve(sums, layout.places, len(moments.frames), usable, space, ahead)
+                gain = factorise(sums, layout.places, len(moments.frames), usable, space, ahead)
             store(pointer(tile.usable), run * LANES, usable)
 
             record = advance(pointer(tile.precision), ((BORDER + y - top) * PITCH + BORDER + x - left) * entries)
@@ -113,9 +113,10 @@ def solve_tile(
                     record = advance(record, 1)
             _store_lanes(advance(pointer(tile.usable), run * LANES), record, entries)
 
-            for m in range(number):
+            for m in range(number if whitened and tile.scores.size else 0):
+                back_substitute(space, m, gain)
                 for i in range(size):
-                    weight = load(pointer(space.filters), m * len(space.live) + i * LANES)
+                    weight = load(pointer(space.filter), i * LANES)
                     store(pointer(tile.filters), ((m * runs + run) * size + i) * LANES, weight)
 
 

@@ -12,9 +12,10 @@ from paco_stream.paco.kernels.cholesky import (
     COLUMN,
     Workspace,
     add_outer,
+    back_substitute,
     entry,
+    factorise,
     measurable,
-    solve,
     whitened_product,
 )
 from paco_stream.paco.kernels.compiler import helper, kernel
@@ -117,9 +118,12 @@ def _add_products(chunk: Pointer, frames: int, size: int, sums: Pointer) -> None
 @helper
 def _mix(terms: Pointer, apart: int, weights: Floats, length: int, out: Pointer) -> None:
     """out[:length] = Σ_n weights[n] × terms[n × apart:][:length]."""
+    used = len(weights)
+    while used > 1 and weights[used - 1] == 0:
+        used -= 1
     for at in range(0, length, LANES):
         value = splat(0)
-        for n, weight in enumerate(weights):
+        for n, weight in enumerate(weights[:used]):
             value += splat(weight) * load(terms, n * apart + at)
         store(out, at, value)
 
@@ -140,13 +144,13 @@ def _learn(patches: Patches, weights: Floats, group: int, sums: Pointer) -> None
 
 
 @helper
-def _solve_in_place(patches: Patches, group: int) -> Vector:
-    """`solve` for the sums that lie in the factor's place."""
+def _factorise_in_place(patches: Patches, group: int) -> Vector:
+    """`factorise` for the sums that lie in the factor's place."""
     space, live = patches.space, pointer(patches.space.live)
     for i in range(space.size):
         store(live, i * LANES, load(pointer(patches.live), (group * space.size + i) * LANES))
     count, usable = patches.series.shape[2], measurable(live, patches.psf)
-    return solve(pointer(space.factor), patches.places, count, usable, space, patches.places[:0])
+    return factorise(pointer(space.factor), patches.places, count, usable, space, patches.places[:0])
 
 
 @kernel
@@ -159,13 +163,14 @@ def score_mixtures(
     whose sums go to sums[m].
     """
     terms, groups, count, size, _ = patches.series.shape
-    space, series, filters = patches.space, pointer(patches.series), pointer(patches.space.filters)
+    space, series, filters = patches.space, pointer(patches.series), pointer(patches.space.filter)
     for group in range(groups):
         for m in range(len(nodes)):
             _learn(patches, nodes[m], group, advance(pointer(sums), m * len(space.factor)))
         for k in range(len(weights)):
             _mix(pointer(sums), len(space.factor), blend[k], len(space.factor), pointer(space.factor))
-            gain = _solve_in_place(patches, group)
+            gain = _factorise_in_place(patches, group)
+            back_substitute(space, 0, gain)
             store(pointer(precision), (k * groups + group) * LANES, gain * whitened_product(space, 0, 0))
             for t in range(count):
                 score = splat(0)
@@ -177,6 +182,29 @@ def score_mixtures(
                 store(pointer(scores), ((k * count + t) * groups + group) * LANES, score)
 
 
+@helper
+def _forward_substitute(factor: Pointer, pivots: Pointer, size: int, scale: Vector, values: Pointer) -> None:
+    """values = scale × L⁻¹ values, for the L in the first lane. A panel's rows go together, so that none waits."""
+    sums = registers()
+    for i in range(0, size, BLOCK):
+        panel = advance(factor, entry(i, 0))
+        for r in range(BLOCK):
+            store(sums, r * LANES, splat(0))
+        for k in range(i):
+            for r in range(BLOCK):
+                store(
+                    sums,
+                    r * LANES,
+                    load(sums, r * LANES) + splat(panel[k * COLUMN + r * LANES]) * load(values, k * LANES),
+                )
+        for r in range(BLOCK):
+            if i + r < size:
+                value = load(values, (i + r) * LANES) * scale - load(sums, r * LANES)
+                for k in range(i, i + r):
+                    value -= splat(panel[k * COLUMN + r * LANES]) * load(values, k * LANES)
+                store(values, (i + r) * LANES, value * splat(pivots[(i + r) * LANES]))
+
+
 @kernel
 def whiten_vectors(patches: Patches, weights: Floats, patch_of_frame: Integers, vectors: Floats) -> None:
     """Multiplies vectors[t, pixel, :] by C^(-1/2) of frame t's patch, learned from the mixture. One vector a lane."""
@@ -184,14 +212,8 @@ def whiten_vectors(patches: Patches, weights: Floats, patch_of_frame: Integers, 
     factor, pivots, roots = pointer(patches.space.factor), pointer(patches.space.pivots), pointer(patches.mixed)
     for group in range(groups):
         _learn(patches, weights, group, factor)
-        store(roots, 0, sqrt(_solve_in_place(patches, group)))
+        store(roots, 0, sqrt(_factorise_in_place(patches, group)))
         for t in range(count):
-            lane = patch_of_frame[t] - group * LANES
-            if not 0 <= lane < LANES:
-                continue
-            values = advance(pointer(vectors), t * size * LANES)
-            for i in range(size):
-                row, value = advance(factor, entry(i, 0) + lane), load(values, i * LANES) * splat(roots[lane])
-                for k in range(i):
-                    value -= splat(row[k * COLUMN]) * load(values, k * LANES)
-                store(values, i * LANES, value * splat(pivots[i * LANES + lane]))
+            lane, values = patch_of_frame[t] - group * LANES, advance(pointer(vectors), t * size * LANES)
+            if 0 <= lane < LANES:
+                _forward_substitute(advance(factor, lane), advance(pivots, lane), size, splat(roots[lane]), values)
