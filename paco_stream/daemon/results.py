@@ -1,5 +1,7 @@
 """Carries the pipeline's reports to the log, the wire and the database, and sequences through their final pass."""
 
+import contextlib
+import ctypes
 import logging
 import time
 from collections.abc import Callable
@@ -154,3 +156,10 @@ class Results:
         self._publish(self.last_finished)
         _log.info("sequence %s finished: %d frames, detections: %d", info.sequence_id, reduction.n_frames, len(found))
         spool.mark("reduced")
+        _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the holes that a sequence leaves in its heaps, and over many nights they would add up."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

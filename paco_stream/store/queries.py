@@ -64,10 +64,9 @@ def find_sequences(config: Config, filters: Filters = _EVERYTHING, latest: int |
 
 def find_nights(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
     """Totals over the sequences that `find_sequences` gives."""
-    found = _run(
-        config, views.nights().where(*_has_a_detection(filters)), filters, None, sequences.c.night.nulls_first()
-    )
-    return Rows(found.columns, found.rows[-(latest or 0) :])
+    query, night = views.nights().where(*_has_a_detection(filters)), sequences.c.night
+    # A row takes a day or more, where other tables have several a night.
+    return _run(config, query, filters, latest, night if latest else night.nulls_first(), recent=3 * _RECENT)
 
 
 def find_curves(config: Config, filters: Filters = _EVERYTHING, latest: int | None = None) -> Rows:
@@ -159,7 +158,9 @@ def _with_magnitudes(found: Rows) -> Rows:
     return Rows(found.columns | {"delta_mag": float}, rows)
 
 
-def _run(config: Config, query: views.Query, filters: Filters, latest: int | None, *order: Any) -> Rows:
+def _run(
+    config: Config, query: views.Query, filters: Filters, latest: int | None, *order: Any, recent: timedelta = _RECENT
+) -> Rows:
     with reading(config) as connection:
         if wanted := filters.on_sequences(connection, config.site):
             # As a list, or SQLite would start from the largest table.
@@ -168,7 +169,7 @@ def _run(config: Config, query: views.Query, filters: Filters, latest: int | Non
         query, found = query.order_by(*(key.desc().nulls_last() if latest else key for key in order)).limit(latest), []
         # The last months usually fill the table, and then ten years need not be sorted.
         if latest and (last := connection.scalar(sql.select(sql.func.max(sequences.c.night)))):
-            found = list(connection.execute(query.where(sequences.c.night.between(last - _RECENT, last))))
+            found = list(connection.execute(query.where(sequences.c.night.between(last - recent, last))))
         if len(found) != latest:
             found = list(connection.execute(query))
     names = query.selected_columns.keys()
