@@ -196,11 +196,6 @@ def _headline_of(verdict: Data) -> Headline:
     reason = verdict["reason"].removeprefix(f"{_TITLES[state]}: ")
     if not minutes or state == "data_problem":
         return Headline(state, _TITLES[state], reason)
-    band = (
-        ""
-        if low in (None, high)
-        else f"{low:.0f} to {max(high, 1):.0f} min"
-        if high is not None
-        else f"{low:.0f} min or more"
-    )
+    latest = "min or more" if high is None else f"to {max(high, 1):.0f} min"
+    band = "" if low in (None, high) else f"{low:.0f} {latest}"
     return Headline(state, _TITLES[state], reason, f"{max(minutes, 1):.0f} min", band)

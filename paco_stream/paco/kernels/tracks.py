@@ -135,10 +135,8 @@ def _learn(patches: Patches, weights: Floats, group: int, sums: Pointer) -> None
     for at in range(0, len(patches.space.factor), LANES):
         store(sums, at, splat(0))
     for first in range(0, count, CHUNK):
-        frames, chunk = (
-            min(CHUNK, count - first),
-            advance(pointer(patches.series), (group * count + first) * size * LANES),
-        )
+        frames = min(CHUNK, count - first)
+        chunk = advance(pointer(patches.series), (group * count + first) * size * LANES)
         _mix(chunk, groups * count * size * LANES, weights, frames * size * LANES, pointer(patches.mixed))
         _add_products(pointer(patches.mixed), frames, size, sums)
 
@@ -192,11 +190,8 @@ def _forward_substitute(factor: Pointer, pivots: Pointer, size: int, scale: Vect
             store(sums, r * LANES, splat(0))
         for k in range(i):
             for r in range(BLOCK):
-                store(
-                    sums,
-                    r * LANES,
-                    load(sums, r * LANES) + splat(panel[k * COLUMN + r * LANES]) * load(values, k * LANES),
-                )
+                term = splat(panel[k * COLUMN + r * LANES]) * load(values, k * LANES)
+                store(sums, r * LANES, load(sums, r * LANES) + term)
         for r in range(BLOCK):
             if i + r < size:
                 value = load(values, (i + r) * LANES) * scale - load(sums, r * LANES)
