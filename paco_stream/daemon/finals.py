@@ -1,26 +1,18 @@
 """Runs final passes one at a time in processes of their own, so that they neither delay nor crash the live maps."""
 
 import contextlib
-import hashlib
-import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
-import time
 from collections.abc import Callable
-from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
-from typing import cast
+from multiprocessing import Pipe
 
-from paco_stream.errors import PacoStreamError
-from paco_stream.observing.final import final_pass
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool
-from paco_stream.paco import compile_kernels
 from paco_stream.records import Reduction
-from paco_stream.store.products import write_products
 
-_RETRY_S = 3.0
 _LONGEST_S = 2 * 3600
 
 
@@ -28,24 +20,22 @@ class _Worker:
     """A process that makes one pass."""
 
     def __init__(self) -> None:
-        # A forked child would inherit locks and sockets that other threads hold.
-        context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_work, args=(theirs,), daemon=True)
-        # Starting the tracker would unblock the signals again.
-        resource_tracker.ensure_running()
+        self.pipe, theirs = Pipe()
+        # A forked child would inherit other threads' locks, and one that multiprocessing spawns prints a traceback if
+        # the daemon dies first. -P keeps the current folder's files from being imported.
+        command = [sys.executable, "-P", "-m", "paco_stream.daemon.final_process", str(theirs.fileno())]
         # These reach the whole process group or service, and are the daemon's to handle. The child keeps them blocked.
         usual = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
         try:
-            self.process.start()
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, usual)
             theirs.close()
-        os.setpriority(os.PRIO_PROCESS, cast(int, self.process.pid), os.nice(0) + 10)
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 10)
 
     def end(self) -> None:
         self.process.kill()
-        self.process.join()
+        self.process.wait()
         self.pipe.close()
 
 
@@ -110,7 +100,7 @@ class FinalPasses:
     def _see_through(self, spool: Spool) -> Reduction | str:
         with self._changed:
             spare, self._spare = self._spare, None
-            if spare and not spare.process.is_alive():
+            if spare and spare.process.poll() is not None:
                 spare.end()
                 spare = None
             try:
@@ -128,35 +118,7 @@ class FinalPasses:
                 )
             return f"it did not end within {_LONGEST_S // 3600} hours"
         except (EOFError, OSError):
-            worker.process.join()
-            code = worker.process.exitcode
+            code = worker.process.wait()
             return f"its process ended with code {code}" + ", perhaps for lack of memory" * (code == -signal.SIGKILL)
         finally:
             worker.end()
-
-
-def _work(parent: Connection) -> None:
-    compile_kernels()
-    try:
-        spool, settings = parent.recv()
-    except (EOFError, OSError):
-        return
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    try:
-        result = final_pass(spool, settings)
-    except Exception as error:
-        return parent.send(str(error) if isinstance(error, PacoStreamError | OSError) else repr(error))
-    made_of = result.reduction.model_dump_json().encode()
-    reduction = result.reduction.model_copy(update={"fingerprint": hashlib.sha256(made_of).hexdigest()[:16]})
-    while True:
-        try:
-            return parent.send(write_products(settings.config.data_dir, reduction, result.maps, result.snr))
-        except OSError as error:
-            parent.send(error)
-            time.sleep(_RETRY_S)
-
-
-def _die_with(parent: Connection) -> None:
-    """A daemon that was killed is started again, and two passes must not write the same products."""
-    parent.poll(None)
-    os._exit(1)

@@ -47,6 +47,7 @@ def test_a_kill_at_any_moment_changes_no_result(uninterrupted, trial):
     (folder, expected), random, moment = uninterrupted, np.random.default_rng(trial), MOMENTS[trial % 4]
     for name in ("raw", "paco-data"):
         shutil.rmtree(folder / name)
+    (folder / "log").unlink()
     daemon, seen = RunningDaemon(folder), len(NIGHT) if "final" in moment else random.integers(2, len(NIGHT))
     try:
         daemon.start().put(NIGHT[:seen])
@@ -79,7 +80,7 @@ def final_pass_of(daemon):
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline:
         for pid in children_of(daemon.process):
-            if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if b"final_process" in Path(f"/proc/{pid}/cmdline").read_bytes():
                 return pid
     raise AssertionError("no final pass began")
 
@@ -149,6 +150,14 @@ def test_the_process_that_waits_for_the_final_pass_is_replaced_if_it_dies_and_en
     daemon.expect("status")
     daemon.kill()
     assert select.select([waiting], [], [], PATIENCE_S)[0]
+    os.close(waiting)
+
+
+def test_a_kill_just_as_that_process_starts_leaves_no_traceback(daemon):
+    daemon.start().put(NIGHT[:2])
+    waiting = os.pidfd_open(final_pass_of(daemon))
+    daemon.kill()
+    assert select.select([waiting], [], [], PATIENCE_S)[0] and "Traceback" not in daemon.log
     os.close(waiting)
 
 
