@@ -134,6 +134,7 @@ class Server:
         poller.register(self._ear.fileno(), zmq.POLLIN)
         while self._running or not self._jobs.empty():
             if time.monotonic() >= due:
+                _survive(self._hang_up_on_revoked)
                 _survive(lambda: self._send(self._status(self), {}))
                 due = time.monotonic() + _STATUS_INTERVAL_S
             ready = dict(poller.poll(max(1, round(1000 * (due - time.monotonic()))) * self._jobs.empty()))
@@ -144,8 +145,19 @@ class Server:
                 _survive(self._jobs.get())
             if control in ready:
                 *route, request = control.recv_multipart(copy=False)
-                may_control = self._gate is None or self._gate.may_control(request)
-                _survive(partial(self._answer, [part.bytes for part in route], request.bytes, may_control))
+                right = self._gate.right_of(request) if self._gate else "control"
+                _survive(partial(self._answer, [part.bytes for part in route], request.bytes, right))
+
+    def _hang_up_on_revoked(self) -> None:
+        """A PUB socket cannot drop one subscriber. It drops all, and those that still have a key come back."""
+        if self._gate and self._gate.forget_revoked():
+            for name in ("publish", "maps"):
+                bound = self._sockets[name]
+                with bound.get_monitor_socket(zmq.EVENT_CLOSED) as port_is_free:
+                    bound.unbind(self.addresses[name])
+                    port_is_free.poll(1000)
+                    bound.disable_monitor()
+                bound.bind(self.addresses[name])
 
     def _send(self, report: Report, arrays: dict[str, NDArray[Any]]) -> None:
         topic = _TOPIC_OF[type(report)]
@@ -161,10 +173,12 @@ class Server:
         self._history.add(message)
         self._sockets["maps" if arrays else "publish"].send_multipart(message.encode(), copy=False)
 
-    def _answer(self, route: list[bytes], request: bytes, may_control: bool) -> None:
+    def _answer(self, route: list[bytes], request: bytes, right: str | None) -> None:
         def send(answer: dict[str, Any], *buffers: Any) -> None:
             self._sockets["control"].send_multipart([*route, to_json({"ok": "error" not in answer} | answer), *buffers])
 
+        if right is None:
+            return send({"error": "this key has been revoked"})
         if len(request) > _LONGEST_COMMAND:
             return send({"error": f"a command may have at most {_LONGEST_COMMAND} bytes"})
         try:
@@ -172,7 +186,7 @@ class Server:
         except ValidationError as error:
             return send({"error": explain(error)})
         is_question = isinstance(command, GoalCommand) and command.model_fields_set == {"command"}
-        if not (may_control or is_question or isinstance(command, SnapshotCommand)):
+        if not (right == "control" or is_question or isinstance(command, SnapshotCommand)):
             return send({"error": "this key may watch, but not control"})
         if not isinstance(command, SnapshotCommand):
             return self._on_command(command, lambda answer: self._post(partial(send, answer)))

@@ -1,4 +1,6 @@
+import itertools
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from paco_stream import Client
 from paco_stream.config import Network
 from paco_stream.errors import DaemonError
 from paco_stream.records import FrameReport, ImageUpdate, MapReport
+from paco_stream.wire.keys import connect, make_client_key, make_server_key
 from paco_stream.wire.messages import Status
 from paco_stream.wire.server import Server
 
@@ -92,3 +95,43 @@ def test_a_map_is_readable_without_the_client_and_nan_is_null(server):
 def test_a_taken_port_is_named(server):
     with pytest.raises(DaemonError, match=r"network\.maps"):
         Server(Network(publish=FREE, maps=server.addresses["maps"], control=FREE), status, print)
+
+
+def test_a_revoked_key_is_cut_off_and_the_others_miss_nothing(tmp_path):
+    make_server_key(tmp_path)
+    keys = {name: make_client_key(tmp_path, name, "watch") for name in ("stays", "one", "two")}
+    (tmp_path / "watch" / "broken.key").write_text("not a key")
+    with ExitStack() as stack:
+        server = Server(Network(publish=FREE, maps=FREE, control=FREE, keys_dir=tmp_path), status, print)
+        stack.callback(server.close)
+        server.start()
+        client = stack.enter_context(Client(server.addresses["publish"], timeout_s=20, key=keys["stays"]))
+        frames, planes = (message.data["plane"] for message in client if message.topic == "frame"), itertools.count()
+        context = stack.enter_context(zmq.Context())
+
+        def publish_one():
+            server.publish(FrameReport(sequence_id="s", file="f", plane=(plane := next(planes)), accepted=True))
+            server.publish(a_map(plane))
+            assert next(frames) == plane
+
+        for name in ("one", "two"):
+            listener, asker = (stack.enter_context(context.socket(kind)) for kind in (zmq.SUB, zmq.REQ))
+            listener.linger = asker.linger = 0
+            listener.subscribe("")
+            for socket, address in ((listener, "publish"), (listener, "maps"), (asker, "control")):
+                connect(socket, server.addresses[address], keys[name])
+            asker.send_json({"command": "snapshot", "topics": ["status"]})
+            assert asker.recv_json()["ok"]
+            while not (listener.poll(50) and listener.recv_multipart()[0] == b"map"):
+                publish_one()
+
+            (tmp_path / "watch" / f"{name}.key").unlink()
+            asker.send_json({"command": "snapshot"})
+            assert asker.recv_json() == {"ok": False, "error": "this key has been revoked"}
+            for _ in range(40):
+                publish_one()
+                time.sleep(0.05)
+            while listener.poll(200):
+                listener.recv_multipart()
+            publish_one()
+            assert not listener.poll(1500)
