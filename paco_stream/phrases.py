@@ -1,6 +1,10 @@
-"""Values in the words that the verdicts and the views show."""
+"""Values in the words that the commands, the verdicts and the views show."""
 
 from typing import Any
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:

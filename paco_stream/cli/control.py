@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from paco_stream.cli import options
 from paco_stream.errors import InputError, printable
+from paco_stream.phrases import counted
 
 _BUSY_DAEMON_S = 600
 
@@ -46,16 +47,19 @@ def status(
 
 
 def _status_lines(now: dict[str, Any], verdict: dict[str, Any] | None) -> list[tuple[str, str]]:
-    lines = [("state", now["state"]), ("folder", f"{now['folder']} ({now['backlog']} files waiting)")]
+    lines = [("state", now["state"]), ("folder", f"{now['folder']} ({counted(now['backlog'], 'file')} waiting)")]
     if now["sequence_id"]:
-        lines.append(("target", f"{now['target']}, {now['n_frames']} frames ({now['sequence_id']})"))
+        lines.append(("target", f"{now['target']}, {counted(now['n_frames'], 'frame')} ({now['sequence_id']})"))
     if verdict:
         lines.append(("verdict", verdict["reason"]))
         lines.append(("rotation", f"{verdict['rotation_deg']:.1f}°, or {verdict['rotation_fwhm']:.1f} FWHM"))
     lines += [(f"last {name}", f"{age:.0f} s ago") for name in ("frame", "map") if (age := now[f"last_{name}_age_s"])]
     if last := now["last_finished"]:
         lines.append(
-            ("last finished", f"{last['target']}, {last['n_frames']} frames, detections: {last['n_detections']}")
+            (
+                "last finished",
+                f"{last['target']}, {counted(last['n_frames'], 'frame')}, detections: {last['n_detections']}",
+            )
         )
     return lines + [("problem", problem) for problem in now["problems"]]
 

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from paco_stream.cli import options
 from paco_stream.cli.printing import DETECTION_COLUMNS, print_table, table_text
 from paco_stream.errors import InputError, printable
+from paco_stream.phrases import counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -86,7 +87,8 @@ def _print_reduction(reduction: "Reduction", data_dir: Path) -> None:
     from paco_stream.workflows.reduce import PICTURE
 
     info = reduction.sequence
-    print(printable(f"{info.target}: {reduction.n_frames} frames, {reduction.rotation_deg:.1f}° of rotation"))
+    frames = counted(reduction.n_frames, "frame")
+    print(printable(f"{info.target}: {frames}, {reduction.rotation_deg:.1f}° of rotation"))
     rejections = (f"rejected {frame.reason}" for frame in reduction.frames if frame.reason)
     for note in dict.fromkeys(filter(None, [reduction.curve.reason, *rejections])):
         print(printable(note))

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from paco_stream.cli import options
 from paco_stream.errors import InputError
+from paco_stream.phrases import counted
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder to write into.")]
 
@@ -101,4 +102,4 @@ def replay(
 
 
 def _announce(paths: Iterable[Path], folder: Path) -> None:
-    print(f"wrote {sum(1 for _ in paths)} files to {folder}")
+    print(f"wrote {counted(sum(1 for _ in paths), 'file')} to {folder}")

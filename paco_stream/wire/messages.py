@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, ValidationError
 
-from paco_stream.config import Goal, Section
+from paco_stream.config import Goal, Section, explain
+from paco_stream.errors import InputError
 from paco_stream.records import (
     ContrastReport,
     DetectionsReport,
@@ -94,3 +95,11 @@ class FinishCommand(Section):
 
 Command = SnapshotCommand | GoalCommand | FinishCommand
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
+
+
+def read_command(request: bytes) -> Command:
+    try:
+        return COMMANDS.validate_json(request)
+    except ValidationError as error:
+        is_unknown = error.errors()[0]["type"].startswith("union_tag")
+        raise InputError('"command" must be "snapshot", "goal" or "finish"' if is_unknown else explain(error)) from None

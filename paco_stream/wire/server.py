@@ -15,16 +15,14 @@ from typing import Any
 
 import zmq
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
-from paco_stream.config import Network, explain
+from paco_stream.config import Network
 from paco_stream.errors import DaemonError, InputError
 from paco_stream.records import ImageUpdate, Report, Update
 from paco_stream.wire.framing import Message, to_json
 from paco_stream.wire.gate import Gate
 from paco_stream.wire.history import History
 from paco_stream.wire.messages import (
-    COMMANDS,
     SCHEMA_VERSION,
     TOPICS,
     ArrayInfo,
@@ -33,6 +31,7 @@ from paco_stream.wire.messages import (
     GoalCommand,
     SnapshotCommand,
     Status,
+    read_command,
 )
 
 _log = logging.getLogger(__name__)
@@ -182,9 +181,9 @@ class Server:
         if len(request) > _LONGEST_COMMAND:
             return send({"error": f"a command may have at most {_LONGEST_COMMAND} bytes"})
         try:
-            command = COMMANDS.validate_json(request)
-        except ValidationError as error:
-            return send({"error": explain(error)})
+            command = read_command(request)
+        except InputError as error:
+            return send({"error": str(error)})
         is_question = isinstance(command, GoalCommand) and command.model_fields_set == {"command"}
         if not (right == "control" or is_question or isinstance(command, SnapshotCommand)):
             return send({"error": "this key may watch, but not control"})

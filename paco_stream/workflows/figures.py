@@ -9,6 +9,7 @@ from matplotlib.dates import DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from paco_stream.phrases import counted
 from paco_stream.store.queries import Row
 from paco_stream.values import Floats, brightest_in_blocks, magnitudes
 
@@ -24,7 +25,8 @@ def new_figure(title: str, panels: int, height: float = 5.2) -> tuple[Figure, li
 
 def draw_summary(sequence: Row, snr: Floats | None, curves: list[Row], detections: list[Row]) -> Figure:
     night = f", {sequence['night']}" if sequence["night"] else ""
-    title = f"{sequence['target']}{night}: {sequence['n_frames']} frames, {sequence['rotation_deg']:.1f}° of rotation"
+    frames = counted(sequence["n_frames"], "frame")
+    title = f"{sequence['target']}{night}: {frames}, {sequence['rotation_deg']:.1f}° of rotation"
     figure, (sky, limits) = new_figure(title.encode("ascii", "backslashreplace").decode().replace(r"\xb0", "°"), 2)
     scale, unit = (sequence["pixel_scale_mas"], "mas") if sequence["pixel_scale_mas"] else (1.0, "px")
     if snr is None:

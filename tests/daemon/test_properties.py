@@ -85,6 +85,7 @@ def test_no_control_message_stops_the_daemon_or_gets_a_traceback(daemon):
         assert answer["ok"] or not any(word in answer["error"] for word in ("Traceback", "failed"))
 
     check()
+    assert daemon.ask({"command": "stop"})["error"] == '"command" must be "snapshot", "goal" or "finish"'
     assert "at most" in daemon.ask(b" " * 100_000)["error"]
     with zmq.Context() as context, context.socket(zmq.DEALER) as rude:
         # The daemon hangs up on the last message, whose rest would then wait for ever.

@@ -10,6 +10,7 @@ from paco_stream.config import Config, Kind
 from paco_stream.errors import IncompleteFileError, InputError
 from paco_stream.ingest.exposures import Details, FileInfo, RawFile
 from paco_stream.ingest.fits_file import numbers_in
+from paco_stream.phrases import counted
 from paco_stream.values import Doubles
 
 NAME = "generic"
@@ -72,7 +73,7 @@ def _angles(file: RawFile, key: str, supplied: Supplied | None) -> Doubles:
         file.header.require(key)
         angles, origin = np.array([file.header.number(key)]), key
     if len(angles) != file.count:
-        raise InputError(f"it has {file.count} frames, but {origin} has {len(angles)} angles")
+        raise InputError(f"it has {counted(file.count, 'frame')}, but {origin} has {counted(len(angles), 'angle')}")
     # Control systems write values such as −999 for an angle that they do not know.
     if (wild := angles[~(np.abs(angles) <= _LARGEST_ANGLE_DEG)]).size:
         raise InputError(f"{origin} has an angle of {wild[0]:g}, which is not within ±{_LARGEST_ANGLE_DEG}°")
