@@ -34,7 +34,7 @@ class Channel(Record):
 
 
 class Camera(Record):
-    """What holds for all frames of a sequence. A file with another camera belongs to another sequence."""
+    """What holds for all frames of a sequence. A file with another `mode` belongs to another sequence."""
 
     raw: bool = False
     """Whether its frames need calibrating and centring."""

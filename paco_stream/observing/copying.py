@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
@@ -12,6 +15,8 @@ from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.spool import Spool, SpooledFile
 from paco_stream.records import Report
+
+_BOOKKEEPING = {"stamp", "corrections"}
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,19 @@ def entry_for(arrival: Arrival) -> SpooledFile:
     )
 
 
+def _is_another_exposure(spool: Spool, old: SpooledFile, new: SpooledFile) -> bool:
+    """A camera whose counter has started again reuses a name. A correction keeps the time, or the pixels."""
+    if not (old.kind == "science" and old.start and new.start != old.start):
+        return False
+    return not np.array_equal(spool.load(old.arrays[0]), spool.load(new.arrays[0]), equal_nan=True)
+
+
 class Copier:
     def __init__(self, config: Config, reader: Reader, emit: Callable[[Report], None]) -> None:
         self._settings, self._reader, self._emit = config.instrument, reader, emit
 
     def copy(self, spool: Spool, arrival: Arrival, ignored_because: str | None = None) -> list[Filed]:
-        """Empty if the spool has the same content under that name already."""
+        """Empty if the spool has the same frames and header under that name already."""
         info, is_science = arrival.info, arrival.info.kind == "science"
         if not spool.has_frames:
             raise InputError(f"{info.path.name}: its sequence's frames are no longer kept: run `reduce` on the night")
@@ -75,11 +87,18 @@ class Copier:
             file.time > spool.last_time
             or (file.time == spool.last_time and all(other.arrays != arrays for other in spool.files.values()))
         )
+        filed = []
+        if old and is_latest and _is_another_exposure(spool, old, file):
+            spool.record(earlier := old.model_copy(update={"path": Path(f"{old.path}~{old.start:%H%M%S.%f}"[:-3])}))
+            filed, old = [Filed(spool, earlier, revises=True)], None
+        if old:
+            is_same = file.model_dump(exclude=_BOOKKEEPING) == old.model_dump(exclude=_BOOKKEEPING)
+            file = file.model_copy(update={"corrections": old.corrections + (not is_same and old.arrays == arrays)})
         spool.record(file)
-        if old and (old.kind, old.arrays) == (file.kind, file.arrays):
+        if old and is_same:
             return []
         self._emit(file.report(spool.info.sequence_id))
-        return [Filed(spool, file, old is not None, is_latest and old is None)]
+        return [*filed, Filed(spool, file, old is not None, is_latest and old is None)]
 
     def _save(self, spool: Spool, info: FileInfo) -> list[tuple[Any, ...]]:
         """Each copy's name, and the fields of its `Coadd` but the pixels."""

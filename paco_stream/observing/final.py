@@ -42,7 +42,7 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
     times = [report.mid_time for report in accepted if report.mid_time]
     half = timedelta(seconds=accepted[0].integrations * (info.exposure_s or 0) / 2)
     scale_error = config.instrument.pixel_scale_error_mas
-    center_error_px = accumulator.reducer.center_error_px
+    center_error_px, north_error = accumulator.reducer.center_error_px, config.instrument.true_north_error_deg
     used = config.science_settings(spool.read_with)
     used["sequence"]["exclude"] = list(accumulator.excluded)
     reduction = Reduction(
@@ -60,7 +60,7 @@ def final_pass(spool: Spool, settings: Settings, on_frame: Callable[[], None] = 
         model_psf=accumulator.model_psf,
         center_error_mas=None if center_error_px is None else center_error_px * spool.info.mas_per_px,
         pixel_scale_error_mas=scale_error and scale_error * accumulator.reducer.grid.binning,
-        true_north_error_deg=config.instrument.true_north_error_deg or spool.camera.true_north_error_deg,
+        true_north_error_deg=spool.camera.true_north_error_deg if north_error is None else north_error,
         curves=curves,
         detections=[describe_source(source, number, accumulator) for number, source in enumerate(sources, 1)],
     )

@@ -34,6 +34,7 @@ from paco_stream.records import (
 # A camera has stalled once this many file intervals, and a margin, have passed without a file.
 _STALL_INTERVALS, _STALL_MARGIN_S = 1.5, 10
 _PREVIEW_PX = 300
+_NOON_S, _WARNING_S = 12 * 3600, 3 * 3600
 
 
 class LiveSequence:
@@ -70,6 +71,8 @@ class LiveSequence:
         found = [*self._accumulator.problems, *self._advisor.refusals]
         if self.spool.info.pixel_scale_mas is None:
             found.append("no pixel scale: set instrument.pixel_scale_mas to have separations in mas")
+        if self.spool.info.longitude_deg is None and _NOON_S - _WARNING_S < self.spool.last_time % 86400 < _NOON_S:
+            found.append("no site: the night, and so this sequence, ends at 12:00 UTC unless site.longitude_deg is set")
         return found
 
     def take(self, filed: Filed, *, is_in: bool = False) -> None:

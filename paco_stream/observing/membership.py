@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from typing import Any
 
 from paco_stream.config import Config, target_key
 from paco_stream.errors import InputError
@@ -69,12 +70,14 @@ def describe_sequence(info: FileInfo, reader: Reader, config: Config) -> Sequenc
         exposure_s=info.exposure_s,
         shape=info.shape,
         center=(width - 1 - x if config.instrument.mirror else x, y),
-        pixel_scale_mas=info.pixel_scale_mas,
-        ra_deg=info.ra_deg,
-        dec_deg=info.dec_deg,
-        latitude_deg=info.latitude_deg,
-        longitude_deg=info.longitude_deg,
+        **geometry_of(info),
     )
+
+
+def geometry_of(info: FileInfo) -> dict[str, Any]:
+    """A sequence has the pixel scale, the coordinates and the site of its first file."""
+    names = ("pixel_scale_mas", "ra_deg", "dec_deg", "latitude_deg", "longitude_deg")
+    return {name: getattr(info, name) for name in names}
 
 
 def calibrates(info: FileInfo, spool: Spool) -> bool:

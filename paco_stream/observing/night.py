@@ -82,7 +82,7 @@ class Night:
             and not same_target(latest.info, latest_arrival)
         ):
             latest = None
-        self._to_end = [spool for spool in unreduced if spool is not latest]
+        self._to_end = unreduced
         if latest and (renewed := self.sorter.renew(latest)):
             self._open(renewed)
 

@@ -1,5 +1,6 @@
 """Sorts files into sequences, and has their frames copied to the spools."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,13 +11,16 @@ import numpy as np
 from paco_stream.config import Config
 from paco_stream.errors import ForeignFileError, InputError, UnavailableError, printable
 from paco_stream.ingest.reader import Reader
-from paco_stream.observing.copying import Arrival, Copier, Filed, entry_for
-from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, same_setup
-from paco_stream.observing.recipe import Recipe, first_science
+from paco_stream.observing.copying import Arrival, Copier, Filed
+from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, geometry_of, same_setup
+from paco_stream.observing.recipe import first_science
 from paco_stream.observing.runs import as_science, sustained_run
 from paco_stream.observing.settings import measured_psf
+from paco_stream.observing.shelf import Shelf
 from paco_stream.observing.spool import Spool, SpooledFile
 from paco_stream.records import FileReport, FrameReport, Report
+
+_log = logging.getLogger(__name__)
 
 # This many files in a row with another shape are a new window, not a mistake.
 _NEW_WINDOW_FILES = 3
@@ -43,8 +47,7 @@ class Sorter:
         self._root, self._config, self._reader, self._emit = root, config, reader, emit
         self._copier = copier or Copier(config, reader, emit)
         self.spools = Spool.open_all(root)
-        self._calibrations: dict[Path, Arrival] = {}
-        self._unreported: dict[Path, Arrival] = {}
+        self._shelf = Shelf(config.instrument, self._copier, self.refuse)
         self._wanting: dict[str, Spool] = {}
         self.to_retry: list[Path] = []
         self._unavailable: dict[Path, str] = {}
@@ -52,7 +55,7 @@ class Sorter:
 
     def file(self, arrival: Arrival) -> list[Filed]:
         """Reports a file that cannot be used instead of raising."""
-        self._calibrations.pop(arrival.info.path, None)
+        self._shelf.remove(arrival.info.path)
         try:
             if arrival.is_calibration_only and arrival.info.kind == "science":
                 raise ForeignFileError(f"{arrival.info.path.name}: it is science in the calibration folder")
@@ -68,32 +71,29 @@ class Sorter:
         while self._wanting:
             spool = self._wanting.pop(next(iter(self._wanting)))
             if spool in self.spools and spool.has_frames and spool.of_kind("science"):
-                filed += self._supply(spool)
-        for path, arrival in self._unreported.items():
-            if path in self._calibrations and not any(str(path) in spool.stamps for spool in self.spools):
-                whose = f" of {arrival.info.target}" if arrival.info.kind == "psf" and arrival.info.target else ""
-                reason = self._why_unused(arrival) or f"no sequence{whose} has needed it yet"
-                self._emit(
-                    FileReport(sequence_id=None, path=str(path), kind=arrival.info.kind, state="ignored", reason=reason)
-                )
-        self._unreported = {}
+                filed += self._promote_for(spool) + self._shelf.supply(spool)
+        for report in self._shelf.report_unused(self.spools):
+            self._emit(report)
         return filed
 
     def file_leftovers(self) -> list[Filed]:
         """At the end, a short run of unsaturated or spotted frames is science if its target has no other."""
-        return [each for arrival in list(self._calibrations.values()) for each in self._promote(arrival, is_over=True)]
+        return [each for arrival in [*self._shelf.arrivals.values()] for each in self._promote(arrival, is_over=True)]
 
     def renew(self, spool: Spool) -> Spool | None:
-        """The sequence as the present settings read it: if they have changed, its raw files are read again."""
+        """The sequence as the present settings read it: if they have changed, its raw files are read again.
+
+        None if one of those can no longer be read. The spool has its only copy then, and stays as it is.
+        """
         if self._config.reads_like(spool.read_with):
             return spool
+        try:
+            kept = (file for file in spool.files.values() if file.arrays)
+            arrivals = [Arrival(self._reader.describe(file.path), file.stamp) for file in kept]
+        except InputError as error:
+            _log.warning("%s keeps its earlier settings, and gets no more frames: %s", spool.info.sequence_id, error)
+            return None
         self.spools.remove(spool)
-        arrivals = []
-        for file in spool.files.values():
-            try:
-                arrivals += [Arrival(self._reader.describe(file.path), file.stamp)] if file.kind else []
-            except InputError as error:
-                self.refuse(file.path, error)
         ordered = sorted(arrivals, key=lambda arrival: arrival.info.order)
         renewed = [each.spool for arrival in ordered for each in self.file(arrival) if each.file.kind == "science"]
         return renewed[-1] if renewed else None
@@ -125,26 +125,52 @@ class Sorter:
         if min(info.shape) < _SMALLEST_SIDE:
             raise InputError(f"{info.path.name}: its frames have shape {info.shape}, which is too small to search")
         similar = [spool for spool in self.spools if same_setup(spool, info)]
-        spool = next((spool for spool in similar if spool.info.shape == info.shape), None)
+        alike = [spool for spool in similar if spool.info.shape == info.shape]
+        spool = max(alike, key=lambda spool: (str(info.path) in spool.stamps, spool.last_time), default=None)
         if self._misfits and (spool or self._misfits[0].info.shape != info.shape):
             self._misfits.clear()
-        if spool and spool.has_frames and info.path not in spool.files and self.renew(spool) is not spool:
-            return self._science(arrival)
+        if spool and spool.has_frames and not self._config.reads_like(spool.read_with):
+            return self._after_new_settings(spool, arrival)
         if spool:
-            scales = info.pixel_scale_mas or 0, spool.info.pixel_scale_mas or 0
-            if all(scales) and not np.isclose(*scales, rtol=SETUP_TOLERANCE):
-                raise InputError(f"{info.path.name}: its pixels are {scales[0]} mas, but the sequence has {scales[1]}")
-            filed = self._copier.copy(spool, arrival)
-            if filed and not filed[0].is_latest:
-                self._wanting[spool.info.sequence_id] = spool
-            return filed
+            return self._join(spool, arrival)
         self._misfits.append(arrival)
         if similar and len(self._misfits) < _NEW_WINDOW_FILES:
             raise InputError(
                 f"{info.path.name}: its frames have shape {info.shape}, but the sequence has {similar[-1].info.shape}"
             )
         arrivals, self._misfits = list(self._misfits) if similar else [arrival], deque()
-        sequence = describe_sequence(arrivals[0].info, self._reader, self._config)
+        return self._begin(arrivals)
+
+    def _after_new_settings(self, spool: Spool, arrival: Arrival) -> list[Filed]:
+        """Frames that were read with other settings never share a sequence."""
+        path, renewed = arrival.info.path, self.renew(spool)
+        if spool not in self.spools:
+            filed = self._science(arrival)
+            return filed if filed or not renewed else [Filed(renewed, first_science(renewed), revises=True)]
+        if path in spool.files:
+            raise InputError(f"{path.name}: its sequence keeps its earlier settings, and so the earlier copy of it")
+        return self._begin([arrival], beside=spool)
+
+    def _join(self, spool: Spool, arrival: Arrival) -> list[Filed]:
+        info, scales = arrival.info, (arrival.info.pixel_scale_mas or 0, spool.info.pixel_scale_mas or 0)
+        old = spool.files[info.path] if spool.stamps.get(str(info.path)) else None
+        is_correction = old and old.start == info.start
+        if all(scales) and not (is_correction or np.isclose(*scales, rtol=SETUP_TOLERANCE)):
+            raise InputError(f"{info.path.name}: its pixels are {scales[0]} mas, but the sequence has {scales[1]}")
+        filed = self._copier.copy(spool, arrival)
+        sequence = spool.info.model_copy(update=geometry_of(info)) if is_correction else spool.info
+        if sequence != spool.info and (first := first_science(spool)).path == info.path:
+            filed.append(Filed(spool, spool.correct(sequence, first), revises=True))
+        if filed and not filed[-1].is_latest:
+            self._wanting[spool.info.sequence_id] = spool
+        return filed
+
+    def _begin(self, arrivals: list[Arrival], beside: Spool | None = None) -> list[Filed]:
+        """`beside` is a sequence of the same set-up that these files cannot join."""
+        info = arrivals[0].info
+        sequence = describe_sequence(info, self._reader, self._config)
+        if beside:
+            sequence = sequence.model_copy(update={"sequence_id": f"{sequence.sequence_id}_{len(self.spools) + 1}"})
         spool = Spool.create(self._root, sequence, info.camera, self._config.reading_settings())
         filed = self._copier.copy(spool, arrivals[0])
         self.spools.append(spool)
@@ -153,54 +179,25 @@ class Sorter:
 
     def _calibration(self, arrival: Arrival) -> list[Filed]:
         info = arrival.info
-        if info.kind == "psf" and not (info.camera.raw or self._why_unused(arrival)):
+        if info.kind == "psf" and not (info.camera.raw or self._shelf.why_unused(arrival)):
             measured_psf(np.array(list(self._reader.planes(info)), float), info.path)
-        self._calibrations[info.path] = self._unreported[info.path] = arrival
+        self._shelf.put(arrival)
         self._wanting |= {spool.info.sequence_id: spool for spool in self.spools if calibrates(info, spool)}
         return self._promote(arrival, is_over=False)
 
     def _promote(self, arrival: Arrival, *, is_over: bool) -> list[Filed]:
         if not arrival.info.may_be_science or arrival.is_calibration_only:
             return []
-        others = [each.info for each in self._calibrations.values()]
-        run = [
-            self._calibrations[info.path] for info in sustained_run(arrival.info, others, self.spools, is_over=is_over)
-        ]
+        shelved = self._shelf.arrivals
+        others = [each.info for each in shelved.values()]
+        run = [shelved[info.path] for info in sustained_run(arrival.info, others, self.spools, is_over=is_over)]
         return [each for one in run for each in self._science(replace(one, info=as_science(one.info), promoted=True))]
 
-    def _supply(self, spool: Spool) -> list[Filed]:
-        # Before the sequence began, there was no telling whether these were part of it.
+    def _promote_for(self, spool: Spool) -> list[Filed]:
+        """Before the sequence began, there was no telling whether such files were part of it."""
         doubtful = [
             each
-            for path, each in self._calibrations.items()
+            for path, each in self._shelf.arrivals.items()
             if each.info.may_be_science and same_setup(spool, as_science(each.info)) and str(path) not in spool.stamps
         ]
-        filed = [each for arrival in doubtful for each in self._promote(arrival, is_over=False)]
-        offered = {
-            path: arrival
-            for path, arrival in self._calibrations.items()
-            if calibrates(arrival.info, spool) and not (path in spool.files and spool.files[path].kind == "science")
-        }
-        held = {path: file for path, file in spool.files.items() if file.arrays and file.kind != "science"}
-        usable = held | {path: entry_for(arrival) for path, arrival in offered.items() if not self._why_unused(arrival)}
-        chosen = {file.path for file in Recipe.of(spool, usable.values()).files_for(first_science(spool))}
-        for path, arrival in offered.items():
-            # A file that was taken on the target is noted even if it is of no use, since it is then no longer owed.
-            reason = self._why_unused(arrival) if arrival.info.target else None
-            if (path in chosen or reason) and not (path in spool.files and spool.files[path].stamp == arrival.stamp):
-                try:
-                    filed += self._copier.copy(spool, arrival, reason)
-                except InputError as error:
-                    del self._calibrations[path]
-                    self.refuse(path, error)
-        return filed
-
-    def _why_unused(self, arrival: Arrival) -> str | None:
-        info, settings = arrival.info, self._config.instrument
-        if info.details.fault:
-            return f"it was taken with {info.details.fault}"
-        if (info.kind == "psf" and settings.psf) or (info.kind == "flat" and settings.flat):
-            return f"instrument.{info.kind} is used instead"
-        if info.kind == "center" and info.details.spots_deg is None:
-            return f"the {info.instrument} instrument knows of no satellite spots"
-        return "instrument.reduced is set" if settings.reduced and info.kind in ("sky", "dark", "flat") else None
+        return [each for arrival in doubtful for each in self._promote(arrival, is_over=False)]

@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,7 +27,7 @@ from paco_stream.records import FileReport, Record, SequenceInfo
 _log = logging.getLogger(__name__)
 
 Stage = Literal["ended", "reduced"]
-_EXCLUDED = "excluded.json"
+_GOAL, _EXCLUDED = "goal.json", "excluded.json"
 
 
 class SpooledFile(Record):
@@ -53,6 +54,8 @@ class SpooledFile(Record):
     """It is science only as part of a sustained run."""
     ignored_because: str | None = None
     details: Details = Details()
+    corrections: int = 0
+    """How often its header has changed what is made of the same frames."""
 
     def report(self, sequence_id: str) -> FileReport:
         state: Literal["used", "ignored"] = "used" if self.arrays else "ignored"
@@ -83,16 +86,22 @@ class SpooledFrame:
     mid_time: datetime | None
     angle_deg: float
     details: Details
+    dropped: tuple[int, ...]
+    """Of the whole file."""
 
     @property
     def time(self) -> float:
         return self.mid_time.timestamp() if self.mid_time else 0.0
 
+    @property
+    def planes(self) -> list[int]:
+        return list(islice((plane for plane in count(self.plane) if plane not in self.dropped), self.count))
+
 
 def frames_of(file: SpooledFile) -> list[SpooledFrame]:
     planes, counts = file.firsts or range(len(file.arrays)), file.counts or [1] * len(file.arrays)
     columns = zip(planes, counts, file.arrays, file.mid_times, file.angles_deg, strict=False)
-    return [SpooledFrame(file.path, *each, file.details) for each in columns]
+    return [SpooledFrame(file.path, *each, file.details, file.dropped) for each in columns]
 
 
 def root_in(data_dir: Path) -> Path:
@@ -126,11 +135,14 @@ class Spool:
 
     @classmethod
     def create(cls, root: Path, info: SequenceInfo, camera: Camera, read_with: dict[str, Any]) -> "Spool":
-        """Starts the sequence afresh."""
+        """Starts the sequence afresh, but for the goal and the exclusions that its user gave it."""
         spool = cls(root / info.sequence_id, info, camera, read_with)
+        notes = {name: text for name in (_GOAL, _EXCLUDED) if (text := spool._note(name))}
         shutil.rmtree(spool.folder, ignore_errors=True)
-        spool._files, heading = {}, _Heading(info=info, camera=camera, read_with=read_with)
-        spool.disk.write(spool.folder / "sequence.json", heading.model_dump_json())
+        spool._files = {}
+        spool._write_heading()
+        for name, text in notes.items():
+            spool.disk.write(spool.folder / name, text)
         return spool
 
     @classmethod
@@ -181,6 +193,13 @@ class Spool:
         self._index(file)
         self.disk.append(self.folder / "journal.jsonl", f"\n{file.model_dump_json(exclude_defaults=True)}")
 
+    def correct(self, info: SequenceInfo, file: SpooledFile) -> SpooledFile:
+        """Describes the sequence anew, as that file's header now does."""
+        self.info = info
+        self.record(file := file.model_copy(update={"corrections": file.corrections + 1}))
+        self._write_heading()
+        return file
+
     def snapshot(self) -> "Spool":
         """Of a spool whose disk is not behind."""
         twin = Spool(self.folder, self.info, self.camera, self.read_with)
@@ -199,6 +218,7 @@ class Spool:
     def fingerprint(self) -> str:
         """Changes with anything that a reduction depends on, the settings aside."""
         content = sorted({name for file in self.files.values() for name in file.arrays})
+        content += sorted(f"{file.path}:{file.corrections}" for file in self.files.values() if file.corrections)
         return hashlib.sha256(" ".join(content).encode()).hexdigest()
 
     def is_marked(self, stage: Stage) -> bool:
@@ -211,11 +231,11 @@ class Spool:
     @property
     def goal(self) -> Goal | None:
         """One that was set while the sequence was observed."""
-        return Goal.model_validate_json(text) if (text := self._note("goal.json")) else None
+        return Goal.model_validate_json(text) if (text := self._note(_GOAL)) else None
 
     @goal.setter
     def goal(self, goal: Goal) -> None:
-        self.disk.write(self.folder / "goal.json", goal.model_dump_json())
+        self.disk.write(self.folder / _GOAL, goal.model_dump_json())
 
     @property
     def excluded(self) -> tuple[str, ...]:
@@ -237,6 +257,10 @@ class Spool:
         if self.has_frames and self.age_s > 86400 * days and self.is_marked("reduced"):
             # Renamed first, so that a crash cannot leave half of the frames.
             shutil.rmtree((self.folder / "arrays").rename(self.folder / "dropped"))
+
+    def _write_heading(self) -> None:
+        heading = _Heading(info=self.info, camera=self.camera, read_with=self.read_with)
+        self.disk.write(self.folder / "sequence.json", heading.model_dump_json())
 
     def _index(self, file: SpooledFile) -> None:
         self.stamps[sys.intern(str(file.path))] = file.stamp if file.kind == "science" else None

@@ -59,8 +59,8 @@ def look_ahead(accumulator: Accumulator, config: Config, since_frame_s: float, e
         return pacos[channel].forecast(future[ahead <= 60 * minutes + 1e-6], probability=config.detection.probability)
 
     minutes = np.append(_STEPS_MIN[left_s > 60 * _STEPS_MIN], left_s / 60)
-    planned = [file.planned_end for file in accumulator.spool.files.values() if file.planned_end]
-    to_planned = float(np.clip((planned[-1].timestamp() - now) / 60, 0, minutes[-1])) if planned else None
+    planned = [(file.time, file.planned_end) for file in accumulator.spool.of_kind("science") if file.planned_end]
+    to_planned = float(np.clip((max(planned)[1].timestamp() - now) / 60, 0, minutes[-1])) if planned else None
     at_planned_end = None if to_planned is None else (to_planned, {name: after(to_planned, name) for name in pacos})
     return Timeline(
         now, path, minutes, ends_at, {name: [after(step, name) for step in minutes] for name in pacos}, at_planned_end

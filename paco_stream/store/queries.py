@@ -103,6 +103,12 @@ def find_rejected_frames(config: Config, filters: Filters) -> Rows:
     return _run(config, query, filters, None, frames.c.mid_time, frames.c.file, frames.c.plane)
 
 
+def files_of(config: Config, sequence_id: str) -> set[str]:
+    """Those that its frames come from."""
+    with reading(config) as connection:
+        return set(connection.scalars(sql.select(frames.c.file).filter_by(sequence_id=sequence_id)))
+
+
 def _limit_at(separation_mas: float, filters: Filters, latest: int | None) -> tuple[Any, ...]:
     """The arguments of `_run`. Curves have a point at each whole pixel from 1, so that two look-ups interpolate one."""
     first, inner, outer = (contrast_curves.alias(name) for name in ("first_point", "inner_point", "outer_point"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from paco_stream.config import Config
 from paco_stream.errors import InputError
-from paco_stream.ingest.exposures import Camera
+from paco_stream.ingest.exposures import Camera, FileInfo
 from paco_stream.ingest.folder import Stamp, fits_files, folders_to_read, is_calibration_only
 from paco_stream.ingest.instruments.generic import Supplied
 from paco_stream.ingest.reader import Reader
@@ -31,9 +31,15 @@ class Job:
     config: Config
 
     @property
+    def science(self) -> list[FileInfo]:
+        return [arrival.info for arrival, _ in self.arrivals if arrival.info.kind == "science"]
+
+    @property
     def fingerprint(self) -> str:
         """Changes with the files, the settings and the version."""
-        files = sorted((str(arrival.info.path), *arrival.stamp) for arrival, _ in self.arrivals)
+        given = self.config.instrument
+        named = filter(None, (given.psf, given.flat, given.bad_pixels, *(given.distortion or ())))
+        files = sorted((str(arrival.info.path), *arrival.stamp) for arrival, _ in self.arrivals), *map(Stamp.of, named)
         settings = self.config.science_settings(self.config.reading_settings())
         return hashlib.sha256(repr((files, settings, version("paco-stream"))).encode()).hexdigest()
 

@@ -59,18 +59,17 @@ def reduce_path(
     """
     settings = Settings.load(config)
     jobs, left = plan_jobs(path, config, supplied, partial(progress.track, description="headers"))
-    science = [arrival.info for job in jobs for arrival, _ in job.arrivals if arrival.info.kind == "science"]
+    science = [info for job in jobs for info in job.science]
     for pattern in excluded:
-        if not any(matches(pattern, info.path, 0, info.count) for info in science):
+        if not any(matches(pattern, info.path, range(info.count)) for info in science):
             raise InputError(f"--exclude {pattern} names no science frame in {path}")
     with database.writing(config) as engine:
         store_reports(engine, left)
         yield from (file for file in left if file.state == "rejected")
-        if path.is_file():
-            jobs = [replace(job, info=_apart_from_longer(job, config)) for job in jobs]
+        jobs = [_apart(job) if _is_only_a_part(job, path, config) else job for job in jobs]
         journal = config.data_dir / f"unfinished-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}.txt"
         journal.parent.mkdir(parents=True, exist_ok=True)
-        done = set(journal.read_text().split()) if journal.exists() else set()
+        done = _still_current(journal, config)
         yield from (Skipped(job.info) for job in jobs if job.fingerprint in done)
         jobs, all_went_well = [job for job in jobs if job.fingerprint not in done], True
         task = progress.add_task("sequences", total=len(jobs))
@@ -88,10 +87,10 @@ def reduce_path(
                     yield Failure(job.info, result)
                     continue
                 reduction = write_products(config.data_dir, result.reduction, result.maps, result.snr)
-                store_reduction(engine, reduction)
+                reduction_id = store_reduction(engine, reduction)
                 note_exclusions(config.data_dir, job.info.sequence_id, tuple(excluded))
                 with journal.open("a") as lines:
-                    print(job.fingerprint, file=lines)
+                    print(job.fingerprint, reduction_id, file=lines)
                 _draw(config, reduction, result)
                 yield reduction
         if all_went_well:
@@ -134,13 +133,32 @@ def _draw(config: Config, reduction: Reduction, result: FinalResult) -> None:
     draw_summary(sequence, result.snr, curves, found).savefig(config.data_dir / str(reduction.products) / PICTURE)
 
 
-def _apart_from_longer(job: Job, config: Config) -> SequenceInfo:
-    """One cube of a night must not supersede a reduction of other frames, so it then gets a sequence of its own."""
-    info, cube = job.info, next(arrival.info for arrival, _ in job.arrivals if arrival.info.kind == "science")
-    first, last, slack = cube.mid_time(0), cube.mid_time(cube.count - 1), timedelta(seconds=info.exposure_s or 1)
+def _still_current(journal: Path, config: Config) -> set[str]:
+    """The fingerprints of the jobs that an unfinished run has done, and that nothing has superseded since."""
+    if not journal.exists():
+        return set()
+    current = {str(row["reduction_id"]) for row in queries.find_sequences(config).rows}
+    lines = (line.partition(" ") for line in journal.read_text().splitlines())
+    return {fingerprint for fingerprint, _, reduction_id in lines if reduction_id in current}
+
+
+def _is_only_a_part(job: Job, path: Path, config: Config) -> bool:
+    """One cube or subfolder of a night must not supersede the reduction of all of its frames."""
+    info, science = job.info, job.science
+    if path.is_dir():
+        stored = {Path(file) for file in queries.files_of(config, info.sequence_id)}
+        left_out = (file for file in stored if not file.is_relative_to(path.resolve()) and file.exists())
+        return any(file.path in stored for file in science) and any(left_out)
+    first, last = science[0].mid_time(0), science[0].mid_time(science[0].count - 1)
+    slack = timedelta(seconds=info.exposure_s or 1)
     for row in queries.find_sequences(config, Filters(sequence_id=info.sequence_id)).rows:
         if first and last and row["start_time"]:
             start, end = (row[name].replace(tzinfo=UTC) for name in ("start_time", "end_time"))
-            if start < first - slack or end > last + slack:
-                return info.model_copy(update={"sequence_id": f"{info.sequence_id}_{first:%H%M%S}"})
-    return info
+            return bool(start < first - slack or end > last + slack)
+    return False
+
+
+def _apart(job: Job) -> Job:
+    """As a sequence of its own."""
+    sequence_id = f"{job.info.sequence_id}_{job.science[0].mid_time(0):%H%M%S}"
+    return replace(job, info=job.info.model_copy(update={"sequence_id": sequence_id}))

@@ -1,13 +1,15 @@
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from paco_stream.config import Instrument
+from paco_stream.config import Goal, Instrument, Sequence
 from paco_stream.observing.final import final_pass
 from paco_stream.observing.settings import Settings
-from paco_stream.records import DetectionsReport, FileReport, FrameReport, MapReport, SequenceReport
+from paco_stream.observing.spool import note_exclusions
+from paco_stream.records import ContrastReport, DetectionsReport, FileReport, FrameReport, MapReport, SequenceReport
 from tests import files
 from tests.nights import Telescope
 from tests.scenes import source_free
@@ -159,6 +161,108 @@ def test_a_restart_with_corrected_settings_applies_them_to_the_whole_sequence(co
     assert [(found.separation_mas, found.position_angle_deg) for found in reduction.detections] == [
         pytest.approx((400, 30), abs=3)
     ]
+
+
+def restarted(config, **instrument):
+    telescope = Telescope(config.model_copy(update={"instrument": Instrument(**instrument)}))
+    telescope.night.resume()
+    return telescope
+
+
+def test_new_settings_keep_the_goal_and_the_exclusions(config, cube):
+    before = Telescope(config)
+    before.observe(files.frames(cube, np.s_[:10]), refresh=False)
+    before.night.set_goal(Goal(min_rotation_deg=50))
+    note_exclusions(config.data_dir, before.night.live.spool.info.sequence_id, ("frame_001.fits",))
+    night = restarted(config, angle_offset_deg=1).night
+    assert (night.goal.min_rotation_deg, night.live.n_frames) == (50, 9)
+
+
+def test_new_settings_lose_no_frame_whose_raw_file_is_gone_and_are_not_mixed_with_the_old(tmp_path, config, cube):
+    Telescope(config).observe(files.frames(cube, np.s_[:10]), refresh=False)
+    (tmp_path / "raw" / "frame_003.fits").unlink()
+    for part in (np.s_[10:15], np.s_[15:]):
+        telescope = restarted(config, angle_offset_deg=90)
+        telescope.observe(files.frames(cube, part), refresh=False)
+    telescope.rewrite(files.frames(cube, np.s_[:1]))
+    assert "keeps its earlier settings" in telescope.last(FrameReport).reason
+    old, new = sorted(telescope.night.sorter.spools, key=lambda spool: spool.last_time)
+    assert telescope.reduced[0].info == old.info and telescope.night.live.spool is new
+    assert final_pass(telescope.reduced[0], Settings.load(config)).reduction.n_frames == 10
+    assert [frame.angle_deg for frame in old.frames()] == pytest.approx(cube.angles[:10])
+    assert [frame.angle_deg for frame in new.frames()] == pytest.approx(cube.angles[10:] + 90)
+
+
+def test_a_file_rewritten_after_new_settings_brings_them_to_its_whole_sequence(config, cube):
+    before = Telescope(config)
+    before.observe(files.frames(cube, np.s_[:5]), refresh=False)
+    before.night.finish()
+    before.reduced[0].mark("reduced")
+    after = restarted(config, angle_offset_deg=90)
+    after.rewrite(files.frames(cube, np.s_[2:3]))
+    assert after.night.live is None
+    assert [frame.angle_deg for frame in after.reduced[0].frames()] == pytest.approx(cube.angles[:5] + 90)
+
+
+def test_a_name_that_is_used_again_keeps_its_earlier_frames_unless_only_their_time_was_wrong(config, cube):
+    telescope = Telescope(config)
+    telescope.observe([("latest.fits", files.frames(cube)[0][1])])
+    for _, hdu in files.frames(cube, np.s_[1:10]):
+        telescope.rewrite([("latest.fits", hdu)])
+    telescope.rewrite([("latest.fits", files.hdu(np.float32(cube.frames[9]), 10, cube.angles[9]))])
+    assert telescope.last(MapReport).n_frames == 10
+    names = [Path(frame.file).name for frame in reduction_of(restarted(config), config).frames]
+    assert names == [*(f"latest.fits~030{n // 6}{n % 6}0.000" for n in range(9)), "latest.fits"]
+
+
+@pytest.mark.parametrize("mistaken_for", ["object", "sky"])
+def test_a_file_corrected_to_be_a_psf_is_used(config, cube, mistaken_for):
+    telescope, image = Telescope(config), np.pad(cube.psf, (0, 64 - len(cube.psf)))
+    telescope.observe([*files.frames(cube, np.s_[:10]), ("star.fits", files.hdu(image, 10, IMAGETYP=mistaken_for))])
+    telescope.rewrite([("star.fits", files.hdu(image, 10, IMAGETYP="psf"))])
+    assert (telescope.last(MapReport).model_psf, telescope.last(MapReport).n_frames) == (False, 10)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_corrected_headers_make_a_new_reduction_and_touched_files_do_not(config, cube, order):
+    def after_rewriting(made):
+        telescope = restarted(config)
+        telescope.rewrite(made[::order])
+        results = [final_pass(spool, Settings.load(config)).reduction for spool in telescope.reduced[-1:]]
+        for spool in telescope.reduced:
+            spool.mark("reduced")
+        return [(found.separation_mas, found.contrast) for result in results for found in result.detections]
+
+    telescope = Telescope(config)
+    telescope.observe(files.psf(cube) + files.frames(cube), refresh=False)
+    telescope.night.finish()
+    telescope.reduced[0].mark("reduced")
+    assert after_rewriting(files.frames(cube)) == []
+    assert after_rewriting(files.frames(cube, PIXMAS=13.0)) == [pytest.approx((260, 1e-3), rel=0.05)]
+    assert after_rewriting(files.psf(cube, exposure=5.0)) == [pytest.approx((260, 5e-4), rel=0.05)]
+
+
+def test_the_last_plane_of_a_coadd_that_dropped_another_can_be_excluded(config):
+    cube = source_free("white", 40, 0.04, seed=0, shape=(48, 48))
+    cube.frames[3] *= 50
+    config = config.model_copy(update={"sequence": Sequence(exclude=("cube.fits[9]",))})
+    telescope = Telescope(config)
+    telescope.observe([("cube.fits", files.cube_file(cube, exposure=1.0))])
+    assert telescope.night.live.n_frames == 30
+
+
+def test_a_late_psf_of_an_earlier_block_does_not_move_the_planned_end(config, cube):
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube, np.s_[:12], BLOCKEND="2026-11-20T03:32:00"), refresh=False)
+    telescope.observe(files.psf(cube, BLOCKEND="2026-11-20T02:40:00"))
+    assert telescope.last(ContrastReport).forecast.at_planned_end.minutes == pytest.approx(30, abs=0.5)
+
+
+@pytest.mark.parametrize(("cards", "is_warned"), [({}, True), ({"OBSGEO_L": -155.5, "OBSGEO_B": 19.8}, False)])
+def test_a_night_that_will_end_at_noon_utc_for_want_of_a_site_says_so(config, cube, cards, is_warned):
+    telescope = Telescope(config)
+    telescope.observe(files.frames(cube, np.s_[:1], DATE_OBS="2026-11-20T11:00:00", **cards))
+    assert any("12:00 UTC" in problem for problem in telescope.night.problems) == is_warned
 
 
 def test_a_sequence_that_had_ended_is_reduced_after_a_restart_and_not_reopened(config, cube):
