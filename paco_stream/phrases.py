@@ -14,15 +14,19 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes:02d} min" if hours else f"{minutes} min"
 
 
+def separation(px: float, mas: float | None) -> str:
+    return f"{mas:.0f} mas" if mas else f"{round(px, 1):g} px"
+
+
 def describe_detection(found: dict[str, Any]) -> dict[str, str]:
     """Cells of a table, each with its unit."""
-    separation, delta = found["separation_mas"], found["delta_mag"]
+    delta = found["delta_mag"]
     error = f" ± {found['delta_mag_err']:.2f}" if found.get("delta_mag_err") else ""
     channel = "" if found["channel"] == "main" else f" {found['channel']}"
     return {
         "id": str(found.get("detection_id") or found["id"]),
         "status": "provisional" if found.get("provisional") else found.get("mark") or "final",
-        "separation": f"{separation:.0f} mas" if separation else f"{found['separation_px']:.1f} px",
+        "separation": separation(found["separation_px"], found["separation_mas"]),
         "PA": f"{found['position_angle_deg']:.1f}°",
         "Δmag": "–"
         if delta is None

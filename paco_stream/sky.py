@@ -83,6 +83,11 @@ def night_of(time: datetime, longitude_deg: float | None) -> date:
     return (time.astimezone(UTC) + timedelta(hours=east / 15 - 12)).date()
 
 
+def tonight(longitude_deg: float | None) -> date:
+    """The night in progress or, from 6 in the morning, the coming one."""
+    return night_of(datetime.now(UTC) + timedelta(hours=6), longitude_deg)
+
+
 def local_midnight(night: date, longitude_deg: float) -> float:
     east = wrapped_deg(longitude_deg)
     return datetime(night.year, night.month, night.day, tzinfo=UTC).timestamp() + _DAY_S * (1 - east / 360)

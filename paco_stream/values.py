@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from paco_stream.errors import InputError
+from paco_stream.bounds import check_transmission_curve
 
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
@@ -31,12 +31,7 @@ class Coronagraph:
     inner_working_angle_px: float = 0.0
 
     def __post_init__(self) -> None:
-        if len(self.separation_px) != len(self.transmission):
-            raise InputError("the coronagraph's curve needs one transmission for each separation")
-        if not np.all(np.diff(self.separation_px) > 0):
-            raise InputError("the separations of the coronagraph's curve must increase")
-        if not all(0 <= value <= 1.5 for value in self.transmission):
-            raise InputError("the coronagraph's transmission must be a fraction from 0 to 1, not a percentage")
+        check_transmission_curve(self.separation_px, self.transmission)
 
     @property
     def corrects(self) -> bool:
@@ -175,3 +170,8 @@ def magnitudes(contrast: ArrayLike) -> Doubles:
     """Δmag of a flux ratio, and NaN unless that is positive."""
     ratio = np.asarray(contrast, float)
     return np.asarray(-2.5 * np.log10(np.where(ratio > 0, ratio, np.nan)))
+
+
+def limit_at(separation: float, separations: ArrayLike, limits: ArrayLike) -> float:
+    """NaN outside the curve, or beside a point that has none."""
+    return float(np.interp(separation, np.asarray(separations, float), np.asarray(limits, float), np.nan, np.nan))

@@ -37,6 +37,11 @@ class Level:
         return cls(float(np.median(values[known])), 1.048 * float(np.median(np.abs(values[known] - beside[known]))))
 
 
+def without_gaps(image: Floats) -> Floats:
+    """With its typical value where pixels are missing."""
+    return np.where(np.isfinite(image), image, np.float32(Level.of(image).base))
+
+
 def pixel_noise(image: np.ndarray) -> float:
     """From third differences, which hardly see speckles."""
     return Level.of(np.diff(image, 2, axis=1)).noise / 10**0.5

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from paco_stream.calibration.backgrounds import Background, Block
-from paco_stream.calibration.bad_pixels import Filler, Level, outliers
+from paco_stream.calibration.bad_pixels import Filler, Level, outliers, without_gaps
 from paco_stream.calibration.resampling import Picture
 from paco_stream.values import Doubles, Floats, Mask
 
@@ -78,4 +78,4 @@ class Detector:
 
     def _filled(self, image: Floats) -> Floats:
         self._filler.fill(image)
-        return np.where(np.isfinite(image), image, np.float32(Level.of(image).base))
+        return without_gaps(image)

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from paco_stream.calibration.bad_pixels import Level, pixel_noise, repaired, saturated
+from paco_stream.calibration.bad_pixels import Level, pixel_noise, repaired, saturated, without_gaps
 from paco_stream.calibration.resampling import binned, window
 from paco_stream.values import Floats, Point
 
-_NEXT_PEAK_SHARE = 0.1
+_NEXT_PEAK_SHARE, _RINGS_FWHM = 0.1, 3
 _PSF_SIGMAS, _HALO_SIGMAS = 30, 3
 
 
@@ -36,11 +36,11 @@ def shows_psf(raw: Floats, fwhm: float) -> bool:
     return is_lone_peak(image, peak, fwhm) and not saturated(box).any() and not is_hollow(image, peak, fwhm)
 
 
-def is_lone_peak(image: Floats, peak: Point, fwhm: float, reach_fwhm: float = 3) -> bool:
-    """Whether it stands far above the noise and above all else beyond `reach_fwhm`, as no speckle does."""
+def is_lone_peak(image: Floats, peak: Point, fwhm: float) -> bool:
+    """Whether it stands far above the noise and above all else beyond its first rings, as no speckle does."""
     peaks = _peaks(image, fwhm)
     rows, columns = np.ogrid[: len(image), : image.shape[1]]
-    beyond = (columns - peak[0]) ** 2 + (rows - peak[1]) ** 2 > (reach_fwhm * fwhm) ** 2
+    beyond = (columns - peak[0]) ** 2 + (rows - peak[1]) ** 2 > (_RINGS_FWHM * fwhm) ** 2
     height = peaks[round(peak[1]), round(peak[0])]
     return bool(
         height > _PSF_SIGMAS * Level.of(peaks).noise and peaks[beyond].max(initial=0) < _NEXT_PEAK_SHARE * height
@@ -56,7 +56,7 @@ def is_hollow(image: Floats, peak: Point, fwhm: float) -> bool:
 
 
 def _peaks(image: Floats, fwhm: float) -> Floats:
-    filled = np.where(np.isfinite(image), image, np.float32(Level.of(image).base))
+    filled = without_gaps(image)
     # A median-like filter, since clusters of hot pixels outshine a faint star.
     narrow = ndimage.uniform_filter(ndimage.grey_opening(filled, size=(2, 2)), 3)
     return np.asarray(narrow - ndimage.uniform_filter(filled, 2 * round(6 * fwhm) + 1))
@@ -65,7 +65,7 @@ def _peaks(image: Floats, fwhm: float) -> Floats:
 def _halo(image: Floats, fwhm: float) -> tuple[Point, float]:
     """Its place and its height."""
     factor = max(round(fwhm), 1)
-    coarse = binned(np.where(np.isfinite(image), image, np.float32(Level.of(image).base)), factor)
+    coarse = binned(without_gaps(image), factor)
     # An opening takes out all that is narrower than its window, and leaves gradients and the edges of the field.
     light = coarse - ndimage.grey_opening(ndimage.median_filter(coarse, 3), size=(25, 25))
     # The root keeps one bright speckle or field star from outweighing a halo.

@@ -5,8 +5,8 @@ import scipy  # It loads `signal`, which takes long, only for those who use it.
 from scipy import ndimage
 
 from paco_stream.calibration.bad_pixels import pixel_noise
-from paco_stream.calibration.centring import evened_out, fine_structure, taper
 from paco_stream.calibration.resampling import Picture
+from paco_stream.calibration.speckles import evened_out, fine_structure, taper
 from paco_stream.paco.images import medians_by_label
 from paco_stream.values import Doubles, Floats
 

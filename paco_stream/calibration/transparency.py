@@ -37,7 +37,7 @@ class Transparency:
         self._products.append(products)
         self._halos.append(look.light.halo)
 
-    def throughputs(self, clear_near: int | None = None, most_gain: float = np.inf) -> Doubles:
+    def throughputs(self, clear_near: int, most_gain: float) -> Doubles:
         """For each frame so far. Exactly 1 throughout, unless cloud shows beyond doubt.
 
         The clearest frames count as 1, but none that is over `most_gain` times as bright as those near `clear_near`.
@@ -48,7 +48,7 @@ class Transparency:
         level, noise = _consensus(strengths - np.median(strengths, axis=0))
         seeing = _seeing_part(level, halo := np.log(np.nan_to_num(self._halos).clip(1e-30)))
         level, noise = level - seeing, float(np.hypot(noise, _SEEING_DOUBT * seeing.std()))
-        near = slice(max((clear_near or 0) - 4, 0), (clear_near or 0) + 5)
+        near = slice(max(clear_near - 4, 0), clear_near + 5)
         credible = level[level <= np.percentile(level[near], 75) + np.log(most_gain)]
         bottom, high, top, highest = np.percentile(credible, [8, 82, 92, 98])
         # A clear sky is a ceiling. A long tail upwards is the halo's own wavering.
@@ -56,7 +56,7 @@ class Transparency:
         clearest = credible[credible >= top - max(2.5 * noise, 1.5 * is_soft * (highest - high))]
         # The sky was clear when the PSF was taken, however few of the frames are like those beside it.
         # But speckles can flare on their own, so the halo must bear that out.
-        beside = np.argsort(np.abs(np.arange(len(level)) - (clear_near or 0)))[:4]
+        beside = np.argsort(np.abs(np.arange(len(level)) - clear_near))[:4]
         gain = min(np.median(each[beside]) - np.median(each) for each in (level, halo))
         clear = max(np.median(clearest), np.median(level) + gain - noise)
         # Cloud leaves a plateau of clear frames. Without one, only a deep loss is more than the halo's own wavering.

@@ -10,8 +10,6 @@ from paco_stream.cli import options
 from paco_stream.errors import InputError, printable
 from paco_stream.phrases import counted
 
-_BUSY_DAEMON_S = 600
-
 
 def status(
     config: options.ConfigFile = None,
@@ -26,7 +24,7 @@ def status(
     With --wait-until-done, the exit code is 0 for goal_reached, 3 for diminishing_returns, 4 for out_of_reach,
     5 if the sequence ends first, 6 after --timeout, and 1 if there is no daemon.
     """
-    from paco_stream.wire.client import snapshot
+    from paco_stream.wire.client import status_and_verdict
 
     network = options.configure(config, control=control).network
     if wait_until_done:
@@ -34,11 +32,7 @@ def status(
 
         outcome = waiting.wait_until_done(network, target, timeout, lambda line: print(printable(line), flush=True))
         raise Exit(waiting.EXIT_CODES[outcome])
-    latest = {
-        message.topic: message.data
-        for message in snapshot(network.control, network.own_key, topics=["status", "verdict"], history=False)
-    }
-    now, verdict = latest["status"], latest.get("verdict")
+    now, verdict = status_and_verdict(network.control, network.own_key)
     verdict = verdict if verdict and verdict["sequence_id"] == now["sequence_id"] else None
     if as_json:
         print(json.dumps(now | {"verdict": verdict}, indent=2))
@@ -81,7 +75,7 @@ def goal(
     default: Annotated[bool, Option("--default", help="Go on while that pays, with no set goal.")] = False,
 ) -> None:
     """Replace the goal of the open sequence, or else of the next one. With no options, show it."""
-    from paco_stream.wire.client import request
+    from paco_stream.wire.client import PIPELINE_S, request
 
     if contrast and delta_mag:
         raise InputError("give --contrast or --delta-mag, not both")
@@ -98,7 +92,7 @@ def goal(
     }
     command = {"command": "goal"} | {name: value for name, value in fields.items() if value is not None}
     network = options.configure(config, control=control).network
-    answer, _ = request(network.control, command, _BUSY_DAEMON_S, network.own_key)
+    answer, _ = request(network.control, command, PIPELINE_S, network.own_key)
     print(f"goal: {json.dumps(answer['goal']) if answer['goal'] else 'the default, to go on while that pays'}")
 
 

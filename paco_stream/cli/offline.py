@@ -113,7 +113,8 @@ def validate(
     settings = options.configure(
         config, data_dir, psf=psf, psf_scale=psf_scale, center=center, angle_offset_deg=angle_offset_deg
     )
-    from paco_stream.workflows.validate import FACTORS, validate_path
+    from paco_stream.paco.validation import FACTORS
+    from paco_stream.workflows.validate import validate_path
 
     with _progress_bar() as progress:
         outcomes = list(validate_path(path, settings, options.supplied(angles), injections, seed, progress))
@@ -145,7 +146,9 @@ def plan(
     """Show a target's field rotation against start time and duration, and its best window."""
     import numpy as np
 
-    from paco_stream.workflows.plan import draw_plan, plan_night
+    from paco_stream.sky import tonight
+    from paco_stream.workflows.plan import plan_night
+    from paco_stream.workflows.plan_figure import draw_plan
 
     settings = options.configure(config)
     pointing, camera = options.pointing(ra, dec, site, settings.site), settings.instrument
@@ -153,7 +156,10 @@ def plan(
     if separation_mas and not (fwhm_mas or rotation_deg):
         raise InputError("--separation-mas needs --fwhm-mas, or instrument.pixel_scale_mas in the configuration")
     fwhm_deg = math.degrees(fwhm_mas / separation_mas) if separation_mas and fwhm_mas else None
-    wanted, night = rotation_deg or (fwhm_deg and motion_fwhm * fwhm_deg) or 30, night or options.tonight(pointing)
+    wanted, night = (
+        rotation_deg or (fwhm_deg and motion_fwhm * fwhm_deg) or 30,
+        night or tonight(pointing.longitude_deg),
+    )
     found = plan_night(pointing, night, settings.site)
     star = f"RA {pointing.ra_deg:.3f}°, Dec {pointing.dec_deg:+.3f}°"
     title = f"{star} on the night of {night}; transit at {found.transit:%H:%M} UTC"

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +18,8 @@ DataDir = Annotated[Path | None, Option(help="Where products, state and the data
 Psf = Annotated[Path | None, Option(help="A FITS image of the star off the coronagraph.")]
 PsfScale = Annotated[float | None, Option(help="Turns the PSF into the star's flux in one science frame.")]
 Center = Annotated[
-    tuple[float, float] | None, Option(metavar="X Y", help="The star's pixel, from 0. Default: the middle.")
+    tuple[float, float] | None,
+    Option(metavar="X Y", help="The star's pixel, from 0. Default: the middle, unless raw."),
 ]
 PixelScale = Annotated[float | None, Option(help="The size of a pixel on the sky.")]
 AngleOffset = Annotated[float | None, Option(help="Added to each angle to give the derotation angle.")]
@@ -92,10 +93,3 @@ def pointing(ra: str, dec: str, site: str | None, configured: "config.Site", def
     else:
         place = observatory(site)
     return Pointing(parse_degrees(ra, "--ra", hours=True), parse_degrees(dec, "--dec", limit=90), *place)
-
-
-def tonight(at: "Pointing") -> date:
-    """The night in progress or, from 6 in the morning, the coming one."""
-    from paco_stream.sky import night_of
-
-    return night_of(datetime.now(UTC) + timedelta(hours=6), at.longitude_deg)

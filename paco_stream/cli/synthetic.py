@@ -45,6 +45,7 @@ def simulate(
     from paco_stream.simulate.raw_formats import FORMATS
     from paco_stream.simulate.raw_night import RawNight
     from paco_stream.simulate.replay import deliver
+    from paco_stream.sky import tonight
 
     settings, form = options.configure(config), FORMATS.get(instrument)
     usual = form.usual if form else Observation(companions=(Companion(400, 60, 5e-5),))
@@ -56,7 +57,7 @@ def simulate(
         ra, dec or str(usual.pointing.dec_deg), site, settings.site, default=form.site if form else "paranal"
     )
     observation = Observation(
-        night=night or options.tonight(pointing),
+        night=night or tonight(pointing.longitude_deg),
         target=target,
         pointing=pointing,
         n_frames=frames or usual.n_frames,

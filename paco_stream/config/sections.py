@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from paco_stream import bounds
 from paco_stream.config.kinds import Address, Calibration, Error, Kind, LocalPath, UtcTime, is_loopback, target_key
 
 _READING_KEYS = {
@@ -85,6 +86,7 @@ class Instrument(Section):
     angle_offset_deg: float = 0.0
     """D = angle_sign × the header's angle + angle_offset_deg."""
     angle_sign: Literal[1, -1] = 1
+    """For the generic instrument."""
     mirror: bool = False
     """Flip each frame and PSF left to right, for a camera that shows east to the right of north."""
     psf: LocalPath | None = None
@@ -130,15 +132,12 @@ class Mask(Section):
 
     inner_working_angle_mas: float = Field(0, ge=0)
     separation_mas: tuple[Annotated[float, Field(ge=0)], ...] = ()
-    transmission: tuple[Annotated[float, Field(ge=0, le=1.5)], ...] = ()
+    transmission: tuple[Annotated[float, Field(ge=0, le=bounds.MOST_TRANSMISSION)], ...] = ()
     """The fraction of a companion's light that passes, at each of `separation_mas`."""
 
     @model_validator(mode="after")
     def _is_a_curve(self) -> Self:
-        if len(self.separation_mas) != len(self.transmission) or sorted(set(self.separation_mas)) != [
-            *self.separation_mas
-        ]:
-            raise ValueError("separation_mas must increase, and have one transmission for each value")
+        bounds.check_transmission_curve(self.separation_mas, self.transmission)
         return self
 
 
@@ -151,12 +150,15 @@ class Site(Section):
     twilight_deg: float = Field(-12, ge=-18, le=90)
     """The Sun's altitude at which observing ends."""
 
+    def can_point_at(self, altitude_deg: Any) -> Any:
+        return (self.min_altitude_deg <= altitude_deg) & (altitude_deg <= self.max_altitude_deg)
+
 
 class Detection(Section):
-    threshold: float = Field(5, ge=2, le=20)
-    probability: float = Field(0.5, ge=0.01, le=0.99)
+    threshold: float = Field(5, ge=bounds.LEAST_THRESHOLD, le=bounds.MOST_THRESHOLD)
+    probability: float = Field(0.5, ge=bounds.LEAST_PROBABILITY, le=bounds.MOST_PROBABILITY)
     """The chance of finding a source at the contrast limit."""
-    patch_radius: int | None = Field(None, ge=2, le=7)
+    patch_radius: int | None = Field(None, ge=bounds.PATCH_RADII[0], le=bounds.PATCH_RADII[-1])
     """By default 0.9 times the PSF's FWHM."""
     outer_radius_mas: PositiveFloat | None = None
     """The frames are cropped to this distance from the star."""

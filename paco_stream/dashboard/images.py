@@ -22,6 +22,10 @@ class SkyMap:
         (x, y), (height, width) = self.center, self.snr.shape
         return float(self.scale.of(max(x + 0.5, y + 0.5, width - 0.5 - x, height - 0.5 - y)))
 
+    def offer(self, field: str, query: Data, version: object) -> Data:
+        """Tells the page how to fetch views of it. Another `field` resets the zoom, and another `version` fetches."""
+        return {"reach": self.reach, "unit": self.scale.unit, "field": field, "query": query, "version": version}
+
     def view(self, east: Point, north: Point, screen_px: int) -> tuple[Data, bytes]:
         """The part between these offsets from the star: where it lies, and its float32 values, with east increasing.
 

@@ -1,14 +1,26 @@
 """The live page's content."""
 
 from dataclasses import asdict
+from pathlib import PurePath
 
 import numpy as np
 
 from paco_stream.dashboard.images import SkyMap
-from paco_stream.dashboard.series import Data, Models, Scale, columns, contrast_axes, curve_models, map_models, span
-from paco_stream.phrases import describe_detection
-from paco_stream.records import COMBINED
-from paco_stream.wire.board import Board, file_name, timestamp
+from paco_stream.dashboard.series import (
+    ChannelChoice,
+    Data,
+    Models,
+    Scale,
+    columns,
+    contrast_axes,
+    curve_models,
+    map_models,
+    span,
+)
+from paco_stream.phrases import describe_detection, separation
+from paco_stream.values import limit_at
+from paco_stream.wire.board import Board, timestamp
+from paco_stream.wire.captions import ages_of, facts_of, headline_of
 
 _MOST_REJECTIONS, _MOST_EARLIER = 20, 3
 _USUAL_AHEAD_MIN, _LEAST_AHEAD_MIN = 30, 15
@@ -18,18 +30,13 @@ _HIGHEST_HALO = 3.0
 def vital_signs(board: Board) -> Data:
     """What changes with the clock, and is quick to work out."""
     return {
-        "headline": asdict(board.headline),
-        "facts": board.facts,
-        "ages": board.ages,
+        "headline": asdict(headline_of(board)),
+        "facts": facts_of(board),
+        "ages": ages_of(board),
         "problems": board.problems,
         "is_connected": board.is_connected,
         "sequence_id": board.open_id,
     }
-
-
-def channels_of(board: Board) -> list[str]:
-    own = list(board.sequence["channels"]) if board.sequence else []
-    return [COMBINED, *own] if own[1:] else own
 
 
 def sky_map(board: Board, channel: str) -> SkyMap | None:
@@ -39,10 +46,8 @@ def sky_map(board: Board, channel: str) -> SkyMap | None:
 
 
 def content(board: Board, channel: str | None, *, oracle: bool) -> Data:
-    channels, report = channels_of(board), board.detections
-    channel = channel if channel in channels else next(iter(channels), "")
-    # The sum has no contrast curve of its own.
-    measured = channels[1] if channel == COMBINED else channel
+    choice, report = ChannelChoice.of(board.sequence["channels"] if board.sequence else (), channel), board.detections
+    channel, measured = choice.shown, choice.measured
     curves = [each.data for each in board.all("contrast") if each.data["channel"] == measured]
     verdicts, found = [each.data for each in board.all("verdict")], report["detections"] if report else []
     shown, preview = board.last("map", channel), board.last("preview")
@@ -67,17 +72,11 @@ def content(board: Board, channel: str | None, *, oracle: bool) -> Data:
     )
     return {
         "models": models,
-        "channels": channels,
+        "channels": choice.offered,
         "channel": channel,
         "map": sky
         and shown
-        and {
-            "reach": sky.reach,
-            "unit": scale.unit,
-            "field": shown.data["sequence_id"],
-            "query": {"channel": channel},
-            "version": [shown.data["run_id"], shown.data["counter"]],
-        },
+        and sky.offer(shown.data["sequence_id"], {"channel": channel}, [shown.data["run_id"], shown.data["counter"]]),
         "preview": preview and f"{preview.data['run_id']}-{preview.data['counter']}",
         "goal": verdicts[-1]["goal"] if verdicts else None,
         "sources": [
@@ -86,14 +85,14 @@ def content(board: Board, channel: str | None, *, oracle: bool) -> Data:
         "rejections": [frame["reason"] for frame in frames if not frame["accepted"]][: -1 - _MOST_REJECTIONS : -1],
         "texts": {
             "growth-title": f"Contrast at {_place(goals[0])}" if goals else "Contrast at the goal",
-            "curve-title": f"Contrast curve{f' in {measured}' if channels[1:] else ''}",
+            "curve-title": choice.curve_title,
             "ahead": f"in {step['minutes']:.0f} min" if step else "forecast",
             "curve-note": ""
             if curves and any(curves[-1]["achievable"])
             else (curves and curves[-1]["reason"]) or "No limit yet",
             "map-note": "" if sky and np.isfinite(sky.snr).any() else (shown and shown.data["reason"]) or "No map yet",
             "sources-title": "Final detections" if report and report["final"] else "Candidates",
-            "preview-note": f"{'' if preview.data['accepted'] else 'Rejected: '}{file_name(preview.data['file'])}"
+            "preview-note": f"{'' if preview.data['accepted'] else 'Rejected: '}{PurePath(preview.data['file']).name}"
             if preview
             else "",
         },
@@ -101,8 +100,8 @@ def content(board: Board, channel: str | None, *, oracle: bool) -> Data:
 
 
 def _place(limit: Data) -> str:
-    separation = f"{limit['separation_mas']:.0f} mas" if limit["separation_mas"] else f"{limit['separation_px']:.0f} px"
-    return separation if limit["position_angle_deg"] is None else f"{separation}, PA {limit['position_angle_deg']:g}°"
+    place = separation(limit["separation_px"], limit["separation_mas"])
+    return place if limit["position_angle_deg"] is None else f"{place}, PA {limit['position_angle_deg']:g}°"
 
 
 def _step_ahead(curve: Data, verdict: Data) -> Data | None:
@@ -112,10 +111,6 @@ def _step_ahead(curve: Data, verdict: Data) -> Data | None:
     minutes = verdict["minutes_to_go"] or _USUAL_AHEAD_MIN
     step = next((step for step in forecast["steps"] if step["minutes"] >= minutes), forecast["steps"][-1])
     return dict(step, separation_px=forecast["separation_px"])
-
-
-def _limit_at(separation_px: float, places: list[float], limits: list[float | None]) -> float:
-    return float(np.exp(np.interp(separation_px, places, np.log(np.array(limits, float)), np.nan, np.nan)))
 
 
 def _growth_models(board: Board, verdicts: list[Data], *, is_over: bool) -> Models:
@@ -128,7 +123,7 @@ def _growth_models(board: Board, verdicts: list[Data], *, is_over: bool) -> Mode
         now, wanted, at = timestamp(latest["observed_at"]), aim["wanted"], aim["separation_px"]
         channel = latest["goal"]["channel"] or board.sequence["channels"][0]
         curves = [each.data for each in board.all("contrast") if each.data["channel"] == channel]
-        by_count = {each["n_frames"]: _limit_at(at, each["separation_px"], each["achievable"]) for each in curves}
+        by_count = {each["n_frames"]: limit_at(at, each["separation_px"], each["achievable"]) for each in curves}
         for verdict in verdicts:
             # From before the goal moved here, only the curves that were kept can tell.
             same = [each["achieved"] for each in verdict["limits"] if _place(each) == _place(aim)]
@@ -145,7 +140,7 @@ def _growth_models(board: Board, verdicts: list[Data], *, is_over: bool) -> Mode
                 if not (ahead["x"] and ahead["x"][-1] >= 1000 * end):
                     ahead["x"].append(1000 * (now + 60 * step["minutes"]))
                     for key, name in (("y", "achievable"), ("low", "low"), ("high", "high")):
-                        ahead[key].append(local * _limit_at(at, forecast["separation_px"], step[name]))
+                        ahead[key].append(local * limit_at(at, forecast["separation_px"], step[name]))
     so_far, to_come = columns(x=1000 * np.array(list(measured)), y=list(measured.values())), columns(**ahead)
     return contrast_axes("growth", [so_far["data"]["y"], to_come["data"]["low"], to_come["data"]["y"], [wanted]]) | {
         "growth_x": span(1000 * start, 1000 * end),

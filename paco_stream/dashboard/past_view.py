@@ -2,7 +2,7 @@
 
 from paco_stream.config import Config
 from paco_stream.dashboard.images import SkyMap
-from paco_stream.dashboard.series import Data, Scale, curve_models, map_models
+from paco_stream.dashboard.series import ChannelChoice, Data, Scale, curve_models, map_models
 from paco_stream.errors import InputError
 from paco_stream.phrases import describe_detection
 from paco_stream.records import COMBINED
@@ -36,17 +36,15 @@ def listing(config: Config, night: str | None, target: str | None) -> Data:
 
 def sky_map(config: Config, sequence_id: str, channel: str) -> SkyMap | None:
     row = _sequence(config, sequence_id)
-    snr = read_snr(config.data_dir, row["products"], None if channel in (COMBINED, "main") else channel)
+    snr = read_snr(config.data_dir, row["products"], None if channel == COMBINED else channel)
     return None if snr is None else SkyMap(snr, (row["center_x"], row["center_y"]), Scale(row["pixel_scale_mas"]))
 
 
 def content(config: Config, sequence_id: str, channel: str | None, *, oracle: bool) -> Data:
     row, own = _sequence(config, sequence_id), Filters(sequence_id=sequence_id)
     points, found = queries.find_curves(config, own).rows, queries.find_detections(config, own).rows
-    names = list(dict.fromkeys(point["channel"] for point in points))
-    channels = [COMBINED, *names] if names[1:] else names
-    channel = channel if channel and channel in channels else next(iter(channels), "main")
-    measured = names[0] if channel == COMBINED else channel
+    choice = ChannelChoice.of(list(dict.fromkeys(point["channel"] for point in points)), channel)
+    channel, measured = choice.shown, choice.measured
     keys = {"separation_px": "separation_px", "achievable": "contrast", "oracle": "oracle"}
     curve = {name: [point[key] for point in points if point["channel"] == measured] for name, key in keys.items()}
     scale, sky, cells = (
@@ -64,20 +62,13 @@ def content(config: Config, sequence_id: str, channel: str | None, *, oracle: bo
     return {
         "models": curve_models(scale, curve, [each for each in found if each["channel"] == measured], oracle=oracle)
         | map_models(scale, found, [each["id"] for each in cells]),
-        "channels": channels,
+        "channels": choice.offered,
         "channel": channel,
-        "map": sky
-        and {
-            "reach": sky.reach,
-            "unit": scale.unit,
-            "field": sequence_id,
-            "query": {"sequence": sequence_id, "channel": channel},
-            "version": row["reduction_id"],
-        },
+        "map": sky and sky.offer(sequence_id, {"sequence": sequence_id, "channel": channel}, row["reduction_id"]),
         "facts": facts,
         "sources": [{"cells": each, "history": []} for each in cells],
         "texts": {
-            "curve-title": f"Contrast curve{f' in {measured}' if names[1:] else ''}",
+            "curve-title": choice.curve_title,
             "curve-note": "" if any(curve["achievable"]) else "No limit",
             "map-note": "" if sky else "The map is not in this data_dir" if row["reduction_id"] else "Not reduced yet",
             "sequence-note": row["failure"] or row["reason"] or "",

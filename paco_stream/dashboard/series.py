@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from paco_stream.records import COMBINED
 from paco_stream.values import Doubles, magnitudes
 
 Data = dict[str, Any]
@@ -106,3 +108,21 @@ def _ticks(low: float, high: float) -> Data:
     return {
         "ticks": [tick for decade in decades for step in steps if low <= (tick := float(f"{step}e{decade}")) <= high]
     }
+
+
+@dataclass(frozen=True)
+class ChannelChoice:
+    offered: list[str]
+    shown: str
+    measured: str
+    """Whose contrast curve goes with it, since the sum has none of its own."""
+
+    @classmethod
+    def of(cls, own: Sequence[str], wanted: str | None) -> "ChannelChoice":
+        offered = [COMBINED, *own] if own[1:] else list(own)
+        shown = wanted if wanted and wanted in offered else next(iter(offered), "")
+        return cls(offered, shown, own[0] if shown == COMBINED else shown)
+
+    @property
+    def curve_title(self) -> str:
+        return f"Contrast curve in {self.measured}" if self.offered[1:] else "Contrast curve"

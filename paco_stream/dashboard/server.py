@@ -22,12 +22,11 @@ from paco_stream.dashboard.images import frame_png
 from paco_stream.dashboard.plots import embeddable
 from paco_stream.errors import DaemonError, InputError, PacoStreamError
 from paco_stream.wire.board import Board
-from paco_stream.wire.client import request
+from paco_stream.wire.client import PIPELINE_S, request
 
 _HERE = Path(__file__).parent
 _PLOTS = {"live": ("growth", "curve", "map", "quality"), "nights": ("curve", "map")}
 _LARGEST_BODY = 1 << 16
-_BUSY_DAEMON_S = 600
 
 
 class _Handler(Guarded):
@@ -130,7 +129,7 @@ class _Control(_Handler):
             # The page may be a moment behind, and must not end or steer a sequence that it has not shown.
             if fields.pop("sequence_id", None) != self.board.open_id:
                 raise InputError("the sequence has changed meanwhile: look again")
-            return request(address, fields | {"command": command}, _BUSY_DAEMON_S, self.config.network.own_key)[0]
+            return request(address, fields | {"command": command}, PIPELINE_S, self.config.network.own_key)[0]
 
         await self.answer(send)
 

@@ -12,7 +12,8 @@ from paco_stream.calibration.quality import Quality, Standard, Vetter
 from paco_stream.calibration.transparency import Transparency
 from paco_stream.ingest.coadding import most_turn_deg
 from paco_stream.observing.exclusion import excluded_by
-from paco_stream.observing.reducer import Plan, Reducer
+from paco_stream.observing.plan import Plan
+from paco_stream.observing.reducer import Reducer
 from paco_stream.observing.settings import Settings, coronagraph_of
 from paco_stream.observing.spool import Spool, SpooledFrame
 from paco_stream.observing.stack import Exposure, Grouping, Stack, room_for_frames

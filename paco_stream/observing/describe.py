@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from paco_stream.observing.accumulator import Accumulator
 from paco_stream.paco.channels import JointSource
+from paco_stream.paco.field import polar_about
 from paco_stream.records import Curve, Detection, Flux, SequenceInfo
 from paco_stream.values import ContrastCurve, Peak, Source, magnitudes
 
@@ -38,13 +39,13 @@ def describe_curve(curve: ContrastCurve, accumulator: Accumulator, map_reason: s
 
 def describe_position(found: Peak | Source, channel: str, info: SequenceInfo, factor: float) -> dict[str, Any]:
     """The fields of a `Position`."""
-    dx, dy = found.x - info.center[0], found.y - info.center[1]
+    separation, angle = polar_about(info.center, found.x, found.y)
     return {
         "x": found.x,
         "y": found.y,
-        "separation_px": np.hypot(dx, dy),
-        "separation_mas": np.hypot(dx, dy) * info.mas_per_px,
-        "position_angle_deg": np.degrees(np.arctan2(-dx, dy)) % 360,
+        "separation_px": separation,
+        "separation_mas": separation * info.mas_per_px,
+        "position_angle_deg": np.degrees(angle) % 360,
         "snr": found.snr,
         "search": found.search,
         "channel": channel,

@@ -85,10 +85,9 @@ def time_left(
         ends.append((max(end_time - now, 0), "end time"))
     if pointing:
         ahead = np.arange(0, horizon_s + 1, 30.0)
-        altitude = pointing.altitude_deg(now + ahead)
         barred: dict[End, np.ndarray] = {
             "twilight": pointing.sun_altitude_deg(now + ahead) > site.twilight_deg,
-            "pointing limit": (altitude < site.min_altitude_deg) | (altitude > site.max_altitude_deg),
+            "pointing limit": ~site.can_point_at(pointing.altitude_deg(now + ahead)),
         }
         for name, blocked in barred.items():
             if (begins := np.flatnonzero(blocked[1:] & ~blocked[:-1])).size:

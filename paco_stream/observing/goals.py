@@ -6,6 +6,8 @@ import numpy as np
 
 from paco_stream.config import Config, Goal, Limit
 from paco_stream.errors import InputError
+from paco_stream.paco.field import outermost_ring
+from paco_stream.phrases import separation
 from paco_stream.records import SequenceInfo
 
 _DEFAULT_SEPARATION_FWHM = 5
@@ -37,9 +39,8 @@ def check_configured_goals(config: Config) -> None:
 
 def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_radius: int) -> list[Aim]:
     """At least one: a goal with no separation is judged near the star. Raises InputError with the usable range."""
-    (height, width), (x, y) = info.shape, info.center
     inner = max(np.ceil(fwhm), np.ceil(_masked_within_mas(config) / (info.pixel_scale_mas or np.inf)))
-    outer = np.floor(max(x, y, width - 1 - x, height - 1 - y)) - patch_radius - 1
+    outer = float(outermost_ring(info.shape, info.center, patch_radius))
 
     def in_channel(name: str) -> str:
         return f" in {name}" if len(info.channels) > 1 else ""
@@ -49,21 +50,21 @@ def aims_of(goal: Goal, info: SequenceInfo, config: Config, fwhm: float, patch_r
             raise InputError("a goal in mas needs instrument.pixel_scale_mas")
         if limit.channel not in (None, *info.channels):
             raise InputError(f"there is no channel {limit.channel!r}: this sequence has {', '.join(info.channels)}")
-        separation = (limit.separation_mas or 0) / info.pixel_scale_mas
+        separation_px = (limit.separation_mas or 0) / info.pixel_scale_mas
         reach = outer
         if limit.position_angle_deg is not None:
             reach = min(outer, _room(info, limit.position_angle_deg, patch_radius))
-        if not inner <= separation <= reach:
-            fault = "inside the coronagraph" if separation < inner else "outside the field"
+        if not inner <= separation_px <= reach:
+            fault = "inside the coronagraph" if separation_px < inner else "outside the field"
             usable = f"{np.ceil(inner * info.pixel_scale_mas):.0f} to {np.floor(reach * info.pixel_scale_mas):.0f} mas"
             raise InputError(f"{limit.separation_mas:g} mas is {fault}: the usable range is {usable}")
         angle = "" if limit.position_angle_deg is None else f", PA {limit.position_angle_deg:g}°"
         channel = limit.channel or info.channels[0]
         place = f"{limit.separation_mas:g} mas{angle}{in_channel(channel)}"
-        return Aim(separation, limit.position_angle_deg, limit.wanted, place, channel)
+        return Aim(separation_px, limit.position_angle_deg, limit.wanted, place, channel)
 
     default = float(np.clip(round(_DEFAULT_SEPARATION_FWHM * fwhm), min(inner + 1, outer), outer))
-    place = f"{default * info.pixel_scale_mas:.0f} mas" if info.pixel_scale_mas else f"{default:.0f} px"
+    place = separation(default, info.pixel_scale_mas and default * info.pixel_scale_mas)
     return [aim(limit) for limit in goal.all_limits] or [
         Aim(default, None, None, place + in_channel(info.channels[0]), info.channels[0])
     ]

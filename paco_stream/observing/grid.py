@@ -20,6 +20,10 @@ _VIGNETTED = 1.1
 _SPOT_FWHM = 2.5
 
 
+def anamorphism_of(spool: Spool, config: Config) -> float:
+    return config.instrument.anamorphism or spool.camera.anamorphism
+
+
 @dataclass(frozen=True)
 class Grid:
     """Before binning."""
@@ -36,7 +40,7 @@ class Grid:
         """An instrument's maps are squares about the star. Generic ones have the frames' own shape, unless cropped."""
         info, camera, outer = spool.info, spool.camera, config.detection.outer_radius_mas
         binning = config.instrument.binning or max(int(fwhm // _LEAST_BINNED_FWHM), 1)
-        stretch = config.instrument.anamorphism or camera.anamorphism
+        stretch = anamorphism_of(spool, config)
         wanted = outer and max(outer / info.mas_per_px, _LEAST_RADIUS_FWHM * fwhm) + _MARGIN_FWHM * fwhm
         if camera.raw:
             height, width = info.shape[0], info.shape[1] // len(camera.channels)

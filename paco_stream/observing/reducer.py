@@ -1,6 +1,5 @@
 """Turns a sequence's spooled frames into calibrated and centred ones, with the calibrations that it has now."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +13,16 @@ from paco_stream.calibration.resampling import binned
 from paco_stream.calibration.starlight import find_halo
 from paco_stream.calibration.tracking import Tracker, View
 from paco_stream.config import Calibration
-from paco_stream.observing.detectors import Detectors, Nods, doubling_stretch
-from paco_stream.observing.grid import Grid
+from paco_stream.observing.detectors import Detectors
+from paco_stream.observing.grid import Grid, anamorphism_of
+from paco_stream.observing.plan import Plan
 from paco_stream.observing.psfs import star_of
-from paco_stream.observing.recipe import Recipe, first_science
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import Spool, SpooledFile, SpooledFrame
 from paco_stream.observing.star import Star
 from paco_stream.paco import Psf, airy_pattern
 from paco_stream.values import Doubles, Floats, Mask, Point
 
-_OPENING, _SAMPLED = 16, 5
 _OFF_THE_MASK_FWHM = 1.5
 _SATURATION_REACH_FWHM = 12
 _MISSING = {
@@ -40,36 +38,6 @@ class Prepared:
     """One for each channel."""
     star_px: Point | None = None
     fault: str | None = None
-
-
-class Plan:
-    """What a `Reducer` is built from. Another `key` would give other frames."""
-
-    def __init__(self, spool: Spool, settings: Settings, frames: list[SpooledFrame]) -> None:
-        """`frames` are those that may be used, in order of observation."""
-        given, camera = settings.config.instrument, spool.camera
-        self.science = first_science(spool)
-        self.recipe = Recipe.of(spool, (file for file in spool.files.values() if file.arrays))
-        self.has_background = bool(self.recipe.backgrounds_for(self.science))
-        self.method = given.centering or ("auto" if camera.raw else "fixed")
-        self.widths = [
-            given.fwhm_px if channel.fwhm_px is None or "fwhm_px" in given.model_fields_set else max(channel.fwhm_px, 2)
-            for channel in camera.channels
-        ]
-        has_skies = any(file.kind == "sky" for file in self.recipe.backgrounds_for(self.science))
-        self.nods = Nods([] if has_skies or camera.masked else frames, self.widths[0])
-        needs_work = (self.has_background, self.recipe.flats, given.flat, given.bad_pixels, given.distortion)
-        self.is_raw = bool(
-            camera.raw or self.method != "fixed" or any(needs_work) or given.anamorphism or given.dither_keywords
-        )
-        stretch = min(doubling_stretch(len(frames)), _OPENING) if self.is_raw else 0
-        picks = np.unique(np.linspace(0, stretch - 1, _SAMPLED).round().astype(int)) if stretch and frames else ()
-        self.opening = [frames[index] for index in picks]
-        used = self.recipe.files_for(self.science)
-        self.key: Hashable = (
-            *(file.arrays for file in used),
-            *(frame.array for frame in self.opening + self.nods.frames),
-        )
 
 
 class Reducer:
@@ -178,7 +146,7 @@ class Reducer:
         plan, spool, detectors, fwhm = self._plan, self._spool, self._detectors, self._plan.widths[index]
         by_nod = detectors.for_science(plan.science, plan.opening, plan.nods, index, fwhm) if plan.is_raw else {}
         nod_of = {frame.array: plan.nods.place_of(frame) for frame in plan.opening}
-        stretch = self._settings.config.instrument.anamorphism or spool.camera.anamorphism
+        stretch = anamorphism_of(spool, self._settings.config)
 
         def calibrated(file: SpooledFile, array: str) -> tuple[Floats, View]:
             is_science = file.kind == "science"

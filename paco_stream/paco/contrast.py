@@ -6,6 +6,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
+from paco_stream.paco.field import outermost_ring
 from paco_stream.paco.kernels.sampling import bilinear_patches
 from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.scene import Scene
@@ -79,7 +80,7 @@ def contrast_curve(scene: Scene, found: Survey, threshold: float, probability: f
     achievable, best, worst = scene.contrast(limits, separations)
     oracle = rings.median(oracle_map(scene, found.sums.a, threshold, probability), found.sums.a > 0)
     # Only the far corners lie beyond this.
-    keep = slice(1, _outermost(scene) + 1)
+    keep = slice(1, outermost_ring(scene.rings.index.shape, scene.field.center, scene.optics.radius) + 1)
     return ContrastCurve(
         separations[keep],
         achievable[keep],
@@ -103,11 +104,6 @@ def relative_limit(scene: Scene, found: Survey, separation: float, position_angl
             scene.rings.median(found.sums.a, found.quiet)[scene.rings.index[row, column]] / found.sums.a[row, column]
         )
     )
-
-
-def _outermost(scene: Scene) -> int:
-    layout, (x, y) = scene.statistics.layout, scene.field.center
-    return int(max(x, y, layout.width - 1 - x, layout.height - 1 - y)) - layout.radius - 1
 
 
 def _choose_rings(usable: Integers, fwhm: float) -> Integers:

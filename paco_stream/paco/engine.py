@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from paco_stream.bounds import LEAST_PROBABILITY, LEAST_THRESHOLD, MOST_PROBABILITY, MOST_THRESHOLD, PATCH_RADII
 from paco_stream.errors import InputError
 from paco_stream.paco.accuracy import accuracy_maps
 from paco_stream.paco.contrast import contrast_curve, oracle_map, relative_limit
@@ -25,7 +26,6 @@ from paco_stream.values import AccuracyMaps, ContrastCurve, Coronagraph, Detecti
 
 Result = TypeVar("Result")
 
-PATCH_RADII = range(2, 8)
 _RADIUS_PER_FWHM = 0.9
 _MOST_OVERSAMPLING = 8
 
@@ -255,8 +255,10 @@ class Paco:
         return cast(Result, self._results[key])
 
     def _limit_threshold(self, threshold: float | None, probability: float) -> float:
-        if not 0.01 <= probability <= 0.99:
-            raise InputError(f"probability must lie between 0.01 and 0.99, not {probability!r}")
+        if not LEAST_PROBABILITY <= probability <= MOST_PROBABILITY:
+            raise InputError(
+                f"probability must lie between {LEAST_PROBABILITY} and {MOST_PROBABILITY}, not {probability!r}"
+            )
         return self.threshold if threshold is None else _checked_threshold(threshold)
 
     def _map(self, a: Floats, b: Floats, snr: Floats, oversample: int = 1) -> DetectionMap:
@@ -306,12 +308,14 @@ def _one_number(value: float, name: str) -> float:
 
 
 def _checked_threshold(threshold: float) -> float:
-    if not 2 <= threshold <= 20:
-        raise InputError(f"threshold must lie between 2 and 20, not {threshold!r}")
+    if not LEAST_THRESHOLD <= threshold <= MOST_THRESHOLD:
+        raise InputError(f"threshold must lie between {LEAST_THRESHOLD} and {MOST_THRESHOLD}, not {threshold!r}")
     return float(threshold)
 
 
 def _checked_radius(patch_radius: int) -> int:
     if patch_radius not in PATCH_RADII:
-        raise InputError(f"patch_radius must be a whole number from 2 to 7, not {patch_radius!r}")
+        raise InputError(
+            f"patch_radius must be a whole number from {PATCH_RADII[0]} to {PATCH_RADII[-1]}, not {patch_radius!r}"
+        )
     return int(patch_radius)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from paco_stream.values import Doubles
+from paco_stream.values import Doubles, Point
 
 _SMEAR_STEP_PX = 0.5
 _MOST_SMEAR_SAMPLES = 31
@@ -30,9 +30,7 @@ class Field:
         return float(np.ptp(self.unwrapped))
 
     def polar(self, x: float, y: float) -> tuple[float, float]:
-        """Separation, and position angle in radians east of north."""
-        dx, dy = x - self.center[0], y - self.center[1]
-        return float(np.hypot(dx, dy)), float(np.arctan2(-dx, dy) % (2 * np.pi))
+        return polar_about(self.center, x, y)
 
     def cartesian(self, separation: ArrayLike, position_angle: ArrayLike) -> Doubles:
         """[..., (x, y)]"""
@@ -101,3 +99,15 @@ def _binned(values: Doubles, place: Doubles) -> tuple[Doubles, Doubles]:
     counts = np.bincount(bins)
     filled = counts > 0
     return np.bincount(bins, values)[filled] / counts[filled], counts[filled] / len(values)
+
+
+def polar_about(center: Point, x: float, y: float) -> tuple[float, float]:
+    """Separation, and position angle in radians east of north."""
+    dx, dy = x - center[0], y - center[1]
+    return float(np.hypot(dx, dy)), float(np.arctan2(-dx, dy) % (2 * np.pi))
+
+
+def outermost_ring(shape: tuple[int, int], center: Point, patch_radius: int) -> int:
+    """The last that has a limit."""
+    (height, width), (x, y) = shape, center
+    return int(max(x, y, width - 1 - x, height - 1 - y)) - patch_radius - 1

@@ -76,21 +76,19 @@ class Camera:
         )
         return np.asarray(np.mean([self.point_source(x, y) for x, y in places], axis=0))
 
-    def expose(self, sky: Doubles | float = 0.0, seeing: float = 1.0) -> Doubles:
-        """One sky-subtracted frame, with the light of `sky` added. `seeing` multiplies the random one."""
+    def expose(self, sky: Doubles | float = 0.0) -> Doubles:
+        """One sky-subtracted frame, with the light of `sky` added."""
         conditions = self._conditions
-        photons = self.starlight(seeing) + sky + conditions.sky_photons
+        photons = self.starlight() + sky + conditions.sky_photons
         noise = self._random.normal(0, conditions.read_noise, self._shape)
         return np.asarray(self._random.poisson(photons) + noise - conditions.sky_photons)
 
-    def starlight(self, seeing: float = 1.0) -> Doubles:
+    def starlight(self) -> Doubles:
         """What the coronagraph leaves of the star in the next frame, without noise."""
         conditions = self._conditions
         self._drifting = _wander(self._drifting, self._screen(self._polish), conditions.drift_frames)
         self._log_seeing = _wander(self._log_seeing, self._random.normal(), 6.0)
-        turbulence = conditions.turbulence_rad * (seeing * np.exp(conditions.seeing_scatter * self._log_seeing)) ** (
-            5 / 6
-        )
+        turbulence = conditions.turbulence_rad * np.exp(conditions.seeing_scatter * self._log_seeing) ** (5 / 6)
         aberrations = conditions.static_rad * self._static + conditions.drifting_rad * self._drifting
         # An exposure averages many turbulent screens: their mean halo, and a little that has not averaged out.
         instant = np.mean([self._intensity(self._screen(self._turbulence)) for _ in range(_HALO_SCREENS)], axis=0)

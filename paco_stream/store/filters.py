@@ -11,6 +11,7 @@ import sqlalchemy as sql
 
 from paco_stream.config import Site, target_key
 from paco_stream.errors import InputError
+from paco_stream.sky import tonight
 from paco_stream.store.tables import sequences
 
 Quantity: TypeAlias = float | str | None
@@ -29,7 +30,6 @@ _MAS = {
     "°": 3.6e6,
 }
 _NIGHT_FORMS = "tonight, last, 2027-01-31, or a range such as 2027-01-01..2027-01-31"
-_DAWN = timedelta(hours=6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +121,7 @@ def nights_meant(night: date | str, connection: sql.Connection, site: Site) -> t
         sql.select(sequences.c.longitude_deg).where(sequences.c.night.is_not(None)).order_by(sequences.c.night.desc())
     )
     longitude = site.longitude_deg if site.longitude_deg is not None else connection.scalar(dated.limit(1))
-    begun, coming = (night_of(datetime.now(UTC) + ahead, longitude) for ahead in (timedelta(), _DAWN))
+    begun, coming = night_of(datetime.now(UTC), longitude), tonight(longitude)
     if text == "tonight":
         return begun, coming
     latest = connection.scalar(sql.select(sql.func.max(sequences.c.night)).where(sequences.c.night < coming))

@@ -35,7 +35,9 @@ def write_products(data_dir: Path, reduction: Reduction, maps: dict[str, FinalMa
 
 def read_snr(data_dir: Path, products: str | None, channel: str | None = None) -> Floats | None:
     """By default of all channels together. None if it is not in this `data_dir`, as another instrument's is not."""
-    path = Path(data_dir, products or "", channel or "", "snr.fits").resolve()
+    folder = Path(data_dir, products or "")
+    # An only channel has no folder of its own.
+    path = (folder / (channel if channel and (folder / channel).is_dir() else "") / "snr.fits").resolve()
     return (
         np.asarray(fits.getdata(path), np.float32)
         if path.is_relative_to(data_dir.resolve()) and path.is_file()

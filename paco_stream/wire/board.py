@@ -2,13 +2,10 @@
 
 import threading
 import time
-from dataclasses import dataclass
 from datetime import datetime
-from pathlib import PurePath
 from typing import Any, Self
 
 from paco_stream.config import Network
-from paco_stream.phrases import duration
 from paco_stream.wire.client import Client
 from paco_stream.wire.framing import Message
 from paco_stream.wire.history import History
@@ -17,24 +14,6 @@ Data = dict[str, Any]
 
 # The daemon speaks every second.
 _SILENCE_S, _STARTING_S = 3.0, 0.2
-_TITLES = {
-    "warming_up": "Warming up",
-    "keep_observing": "Keep observing",
-    "goal_reached": "Goal reached",
-    "diminishing_returns": "Diminishing returns",
-    "out_of_reach": "Out of reach",
-    "data_problem": "Data problem",
-}
-
-
-@dataclass(frozen=True)
-class Headline:
-    state: str
-    """A verdict's, or absent, lost, waiting or finished."""
-    title: str
-    reason: str
-    to_go: str = ""
-    band: str = ""
 
 
 class Board:
@@ -64,8 +43,13 @@ class Board:
         return self._client.control_address if self.is_connected else None
 
     @property
+    def silence_s(self) -> float | None:
+        """None until the daemon has been heard."""
+        return None if self._heard is None else time.monotonic() - self._heard
+
+    @property
     def is_connected(self) -> bool:
-        return self._heard is not None and time.monotonic() - self._heard < _SILENCE_S
+        return (silence := self.silence_s) is not None and silence < _SILENCE_S
 
     @property
     def status(self) -> Data:
@@ -102,50 +86,6 @@ class Board:
     @property
     def problems(self) -> list[str]:
         return list(self.status.get("problems", ())) if self.is_connected else []
-
-    @property
-    def headline(self) -> Headline:
-        status, verdict = self.status, self.last("verdict")
-        if self._heard is None:
-            return Headline(
-                "absent", "No daemon", f"Waiting for the daemon at {self.address}. Start it with paco-stream watch DIR."
-            )
-        if not self.is_connected:
-            silent = duration(time.monotonic() - self._heard)
-            return Headline(
-                "lost", "Daemon lost", f"No word from the daemon at {self.address} for {silent}. Nothing here is live."
-            )
-        if status["state"] == "starting":
-            return Headline("waiting", "Starting", "Waiting for the daemon to load its kernels and take up its folder.")
-        if verdict and verdict.data["sequence_id"] == self.open_id:
-            return _headline_of(verdict.data)
-        if self.open_id:
-            return Headline("waiting", "Waiting", "Waiting for the first map.")
-        waiting = f"Waiting for the {'next' if self.sequence else 'first'} science frame in {status['folder']}."
-        if self.sequence and status["state"] == "finishing":
-            return Headline("finished", "Finishing", f"The final pass is running. {waiting}")
-        return Headline("finished", "Finished", waiting) if self.sequence else Headline("waiting", "Waiting", waiting)
-
-    @property
-    def facts(self) -> dict[str, str]:
-        """Empty unless they are live."""
-        if not (self.is_connected and self.sequence):
-            return {}
-        found, verdict = {"target": self.sequence["target"]}, self.last("verdict")
-        if verdict:
-            data, began = verdict.data, self.began
-            transit = data["minutes_to_transit"]
-            found["elapsed"] = duration(timestamp(data["observed_at"]) - began) if began else "–"
-            found["frames used"] = str(data["n_frames"])
-            found["rotation"] = f"{data['rotation_deg']:.1f}°"
-            if self.open_id and transit is not None:
-                found["transit"] = f"in {transit:.0f} min" if transit >= 0 else f"{-transit:.0f} min ago"
-        return found
-
-    @property
-    def ages(self) -> dict[str, str]:
-        ages = {f"last {name}": self.status.get(f"last_{name}_age_s") for name in ("frame", "map")}
-        return {name: f"{duration(age)} ago" for name, age in ages.items() if age is not None and self.is_connected}
 
     @property
     def began(self) -> float | None:
@@ -185,17 +125,3 @@ class Board:
 
 def timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
-
-
-def file_name(path: str) -> str:
-    return PurePath(path).name
-
-
-def _headline_of(verdict: Data) -> Headline:
-    state, minutes, low, high = (verdict[key] for key in ("state", "minutes_to_go", "minutes_low", "minutes_high"))
-    reason = verdict["reason"].removeprefix(f"{_TITLES[state]}: ")
-    if not minutes or state == "data_problem":
-        return Headline(state, _TITLES[state], reason)
-    latest = "min or more" if high is None else f"to {max(high, 1):.0f} min"
-    band = "" if low in (None, high) else f"{low:.0f} {latest}"
-    return Headline(state, _TITLES[state], reason, f"{max(minutes, 1):.0f} min", band)

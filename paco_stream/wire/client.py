@@ -15,6 +15,8 @@ from paco_stream.wire.framing import Message, to_json
 from paco_stream.wire.keys import connect
 
 _ANSWER_S = 5.0
+PIPELINE_S = 600
+"""How long to wait for a command that the pipeline answers between its refreshes."""
 # A map travels on its own socket, and may still be on its way when a status counts it.
 _IN_FLIGHT_S = 0.5
 
@@ -53,6 +55,12 @@ def snapshot(address: str, key: Path | None = None, **options: Any) -> list[Mess
     answer, buffers = request(address, {"command": "snapshot", **options}, key=key)
     remaining = iter(buffers)
     return [Message.assemble(each["topic"], each["data"], remaining) for each in answer["messages"]]
+
+
+def status_and_verdict(address: str, key: Path | None) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The latest verdict may be of a sequence that has ended."""
+    latest = {each.topic: each.data for each in snapshot(address, key, topics=["status", "verdict"], history=False)}
+    return latest["status"], latest.get("verdict")
 
 
 class Client:

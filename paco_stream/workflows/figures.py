@@ -9,7 +9,7 @@ from matplotlib.dates import DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from paco_stream.phrases import counted
+from paco_stream.phrases import counted, separation
 from paco_stream.store.queries import Row
 from paco_stream.values import Floats, brightest_in_blocks, magnitudes
 
@@ -63,7 +63,7 @@ def draw_growth(verdicts: list[Row]) -> Figure | None:
     ):
         limits, times = zip(*same, strict=True)
         last = limits[-1]
-        place = f"{last['separation_mas']:.0f} mas" if last["separation_mas"] else f"{last['separation_px']:.0f} px"
+        place = separation(last["separation_px"], last["separation_mas"])
         (line,) = axes.plot(times, [limit["achieved"] for limit in limits], ".-", label=f"limit at {place}")
         if last["wanted"]:
             axes.axhline(last["wanted"], color=line.get_color(), linestyle="--", label=f"goal at {place}")

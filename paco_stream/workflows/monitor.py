@@ -1,8 +1,6 @@
 """The live view for a terminal of 80 × 24, or for a pipe."""
 
-import math
 import time
-from bisect import bisect_left
 from datetime import UTC, datetime
 
 from rich.console import Console, Group
@@ -11,7 +9,9 @@ from rich.text import Text
 
 from paco_stream.errors import printable
 from paco_stream.phrases import describe_detection
+from paco_stream.values import limit_at, magnitudes
 from paco_stream.wire.board import Board
+from paco_stream.wire.captions import ages_of, facts_of, headline_of
 
 _STYLES = {
     "keep_observing": "bold black on bright_cyan",
@@ -38,7 +38,7 @@ def monitor(board: Board, console: Console) -> None:
 
 def screen(board: Board, console: Console) -> Group:
     """Each part has a share of the lines, so that no long reason can push the problems off the screen."""
-    headline, width = board.headline, console.width
+    headline, width = headline_of(board), console.width
 
     def lines(text: str, most: int, style: str = "") -> list[Text]:
         wrapped = list(Text(printable(text), style).wrap(console, width))
@@ -52,8 +52,8 @@ def screen(board: Board, console: Console) -> Group:
     shown += [
         *lines(headline.reason, 3),
         Text(),
-        *lines(_joined(board.facts), 2),
-        *lines(_joined(board.ages), 1, "dim"),
+        *lines(_joined(facts_of(board)), 2),
+        *lines(_joined(ages_of(board)), 1, "dim"),
         Text(),
     ]
     for part in filter(None, (_contrast_lines(board), _candidate_lines(board))):
@@ -72,9 +72,9 @@ def _print_changes(board: Board) -> None:
     while not board.is_connected and time.monotonic() < deadline:
         time.sleep(0.05)
     while True:
-        headline = board.headline
+        headline = headline_of(board)
         body = [
-            _joined(board.facts),
+            _joined(facts_of(board)),
             *_contrast_lines(board),
             *_candidate_lines(board),
             *(f"problem: {each}" for each in board.problems),
@@ -101,10 +101,8 @@ def _contrast_lines(board: Board) -> list[str]:
     )
 
     def depth(curve: dict[str, list[float]], at: float) -> str:
-        places = curve[f"separation_{unit}"]
-        outer = max(bisect_left(places, at), 1)
-        (near, far), (low, high) = places[outer - 1 : outer + 1], curve["achievable"][outer - 1 : outer + 1]
-        return f"{-2.5 * math.log10(low + (high - low) * (at - near) / (far - near)):.1f} mag" if low and high else "–"
+        limit = limit_at(at, curve[f"separation_{unit}"], curve["achievable"])
+        return f"{magnitudes(limit):.1f} mag" if limit > 0 else "–"
 
     rows = [["limit at", *(f"{at} {unit}" for at in wanted)]]
     rows += [

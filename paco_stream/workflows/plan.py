@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from paco_stream.config import Site
 from paco_stream.errors import InputError
 from paco_stream.sky import Pointing, local_midnight
 from paco_stream.values import Doubles, Integers
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ def plan_night(pointing: Pointing, night: date, site: Site) -> Plan:
     """Raises InputError if the target is never up in the dark."""
     times = 60 * (round(local_midnight(night, pointing.longitude_deg) / 60) + np.arange(-720.0, 720))
     altitudes, dark = pointing.altitude_deg(times), pointing.sun_altitude_deg(times) <= site.twilight_deg
-    observable = dark & (altitudes >= site.min_altitude_deg) & (altitudes <= site.max_altitude_deg)
+    observable = dark & site.can_point_at(altitudes)
     if not dark.any():
         raise InputError(f"the Sun stays above {site.twilight_deg:g}° on the night of {night}")
     if np.count_nonzero(observable) < 2:
@@ -71,32 +67,3 @@ def plan_night(pointing: Pointing, night: date, site: Site) -> Plan:
     angles = np.unwrap(pointing.parallactic_angle_deg(times[span]), period=360)
     transit = datetime.fromtimestamp(pointing.nearest_transit(float(times[span].mean())), UTC)
     return Plan(times[span], angles, altitudes[span], observable[span], transit)
-
-
-def draw_plan(plan: Plan, title: str, wanted_deg: float, best: Window | None) -> "Figure":
-    from matplotlib import dates
-
-    from paco_stream.workflows.figures import new_figure
-
-    figure, (gains, height) = new_figure(title, 2)
-    clock = dates.date2num(plan.times.astype("datetime64[s]"))  # type: ignore[no-untyped-call]
-    starts, minutes = (
-        np.arange(0, len(clock), 4),
-        np.arange(0, max(181, 1.2 * best.minutes if best else 0), 4).astype(int),
-    )
-    rotation = plan.rotation_deg(starts, minutes).T
-    figure.colorbar(gains.pcolormesh(clock[starts], minutes, rotation, shading="nearest"), label="rotation gained (°)")
-    if best and len(starts) > 1:
-        gains.contour(clock[starts], minutes, rotation, [wanted_deg], colors="white")
-        start = best.start.timestamp()
-        first, last = np.interp([start, start + 60 * best.minutes], plan.times, clock)
-        gains.plot(first, best.minutes, "o", color="tab:red", label=f"shortest window for {wanted_deg:.0f}°")
-        gains.legend(loc="upper left")
-        height.axvspan(first, last, color="tab:red", alpha=0.2)
-    gains.set(xlabel="start (UTC)", ylabel="duration (min)", facecolor="0.85")
-    height.plot(clock, plan.altitudes_deg)
-    height.set(xlabel="time (UTC)", ylabel="altitude (°)", ylim=(0, 90))
-    height.grid(alpha=0.3)
-    for axes in (gains, height):
-        axes.xaxis.set_major_formatter(dates.DateFormatter("%H:%M", tz=UTC))  # type: ignore[no-untyped-call]
-    return figure

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from paco_stream.config import Network, target_key
 from paco_stream.errors import DaemonError
 from paco_stream.records import STOP_STATES
-from paco_stream.wire.client import snapshot
+from paco_stream.wire.client import status_and_verdict
 
 EXIT_CODES = {"goal_reached": 0, "diminishing_returns": 3, "out_of_reach": 4, "ended": 5, "timeout": 6}
 _POLL_S = 0.25
@@ -20,15 +20,12 @@ def wait_until_done(network: Network, target: str | None, timeout_s: float | Non
     followed = shown = answered = None
     while True:
         try:
-            latest = {
-                each.topic: each.data
-                for each in snapshot(network.control, network.own_key, topics=["status", "verdict"], history=False)
-            }
+            status, verdict = status_and_verdict(network.control, network.own_key)
         except DaemonError:
             if answered is None or time.monotonic() - answered > _PATIENCE_S:
                 raise
             continue
-        answered, status, verdict = time.monotonic(), latest["status"], latest.get("verdict")
+        answered = time.monotonic()
         if followed is None and (target is None or target_key(target) == target_key(status["target"] or "")):
             followed = status["sequence_id"]
         if followed and verdict and verdict["sequence_id"] == followed:
