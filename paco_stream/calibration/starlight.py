@@ -1,5 +1,7 @@
 """Where the star roughly is in an image, and what it looks like."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,6 +10,7 @@ from paco_stream.calibration.resampling import binned, window
 from paco_stream.values import Floats, Point
 
 _NEXT_PEAK_SHARE, _RINGS_FWHM = 0.1, 3
+_ELSEWHERE_FWHM = 1.5
 _PSF_SIGMAS, _HALO_SIGMAS = 30, 3
 
 
@@ -25,6 +28,13 @@ def find_peak(image: Floats, fwhm: float) -> Point:
 def shows_star(raw: Floats, fwhm: float) -> bool:
     image = repaired(raw, fwhm)
     return _halo(image, fwhm)[1] > _HALO_SIGMAS * pixel_noise(image)
+
+
+def halo_away_from(image: Floats, place: Point, fwhm: float) -> Point | None:
+    """Where the star's halo is, if that is plainly not around this place."""
+    found, height = _halo(image, fwhm)
+    is_plain = math.dist(found, place) > _ELSEWHERE_FWHM * fwhm and height > _HALO_SIGMAS * pixel_noise(image)
+    return found if is_plain and not is_lone_peak(image, find_peak(image, fwhm), fwhm) else None
 
 
 def shows_psf(raw: Floats, fwhm: float) -> bool:

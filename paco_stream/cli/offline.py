@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from paco_stream.cli import options
-from paco_stream.cli.printing import DETECTION_COLUMNS, print_table, table_text
+from paco_stream.cli.printing import DETECTION_COLUMNS, ERRORS_NOTE, print_table, table_text
 from paco_stream.errors import InputError, printable
 from paco_stream.phrases import counted
 
@@ -89,11 +90,17 @@ def _print_reduction(reduction: "Reduction", data_dir: Path) -> None:
     info = reduction.sequence
     frames = counted(reduction.n_frames, "frame")
     print(printable(f"{info.target}: {frames}, {reduction.rotation_deg:.1f}° of rotation"))
-    rejections = (f"rejected {frame.reason}" for frame in reduction.frames if frame.reason)
-    for note in dict.fromkeys(filter(None, [reduction.curve.reason, *rejections])):
+    scale = f" of {info.pixel_scale_mas:g} mas" if info.pixel_scale_mas else ""
+    (height, width), (x, y) = info.shape, info.center
+    print(f"Maps of {width} × {height} pixels{scale}, with the star at ({x:g}, {y:g})")
+    rejected: Counter[str] = Counter()
+    for frame in reduction.frames:
+        rejected.update([frame.reason] * frame.integrations if frame.reason else [])
+    rejections = (f"rejected {reason}" + f" ({count} frames)" * (count > 1) for reason, count in rejected.items())
+    for note in filter(None, [reduction.curve.reason, *rejections]):
         print(printable(note))
     rows = [dict(info) | dict(found) | dict(flux) for found in reduction.detections for flux in found.fluxes]
-    print(table_text(DETECTION_COLUMNS, rows, "No detections."))
+    print(table_text(DETECTION_COLUMNS, rows, "No detections."), *[ERRORS_NOTE] * bool(rows), sep="\n")
     print(f"Picture and FITS products: {data_dir / str(reduction.products) / PICTURE}", flush=True)
 
 

@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import math
+import sys
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -75,9 +77,10 @@ def supplied(angles: Path | None, target: str | None = None, start: datetime | N
     from paco_stream.ingest.fits_file import read_angles
     from paco_stream.ingest.instruments.generic import Supplied
 
-    return Supplied(
-        read_angles(angles) if angles else None, target, start and start.replace(tzinfo=start.tzinfo or UTC)
-    )
+    degrees = read_angles(angles) if angles else None
+    if degrees is not None and 0 < abs(degrees).max(initial=0) <= math.tau:
+        print("Every angle lies within ±2π. They are taken as degrees, not as radians.", file=sys.stderr)
+    return Supplied(degrees, target, start and start.replace(tzinfo=start.tzinfo or UTC))
 
 
 def pointing(ra: str, dec: str, site: str | None, configured: "config.Site", default: str | None = None) -> "Pointing":

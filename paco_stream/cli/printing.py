@@ -20,6 +20,7 @@ DETECTION_COLUMNS = {
     "Δmag": "{delta_mag:.2f} ± {delta_mag_err:.2f}",
     "mark": "{mark}",
 }
+ERRORS_NOTE = "The errors are statistical. `paco-stream history` adds those of the centre, the pixel scale and north."
 _OPTIONAL = ("id", "channel", "filter", "mark", "note", "failure")
 
 
@@ -47,4 +48,6 @@ def _cell(template: str, row: Mapping[str, Any]) -> str:
             parts.append(printable(part.format_map(known)))
         except KeyError:
             break
+    if parts[1:] and not float(parts[1]):
+        parts[1] = f"<{parts[1][:-1]}1"
     return " ± ".join(parts) or "-"

@@ -10,7 +10,7 @@ from typer import Option, Typer
 
 from paco_stream.cli import options
 from paco_stream.cli.export import Format, deliver, encoded
-from paco_stream.cli.printing import DETECTION_COLUMNS, table_text
+from paco_stream.cli.printing import DETECTION_COLUMNS, ERRORS_NOTE, table_text
 
 if TYPE_CHECKING:
     from paco_stream.config import Config
@@ -102,6 +102,8 @@ def detections(
         DETECTION_COLUMNS | ({"S/N": "{channel_snr:.1f}"} if each_channel else {}),
         "detections",
     )
+    if found.rows and search.format is Format.TABLE:
+        print(ERRORS_NOTE, file=sys.stderr)
 
 
 @_command
@@ -132,13 +134,15 @@ def limits(
         found = find_limits(search.settings, [] if curve else at or ["500mas"], search.filters, search.latest)
     depth = {
         "channel": "{channel}",
+        **({"sep (px)": "{separation_px:.0f}"} if "separation_px" in found.columns else {}),
         "sep (mas)": "{separation_mas:.0f}",
         "limit": "{contrast:.2e}",
         "Δmag": "{delta_mag:.2f}",
     }
     search.show(found, _SETUP_COLUMNS | depth | {"detections": "{n_detections}"}, "limits")
     if at and found.rows and not any(row["contrast"] for row in found.rows):
-        print("No limit was measured at that separation. One with no unit counts as mas.", file=sys.stderr)
+        hints = "One with no unit counts as mas, and a sequence with no pixel scale has only its --curve."
+        print(f"No limit was measured at that separation. {hints}", file=sys.stderr)
 
 
 @_command

@@ -68,15 +68,24 @@ def numbers_in(hdu: Any) -> Doubles:
 
 
 def read_angles(path: Path) -> Doubles:
-    """From FITS, or from text with one number a line and # for comments."""
+    """From FITS, or from text with one number a line, below any headings, and # for comments."""
     if is_fits_name(path.name):
         with open_fits(path) as hdus:
             return numbers_in(next((hdu for hdu in hdus if hdu.size), None) or image_of(hdus))
     try:
-        lines = [line.partition("#")[0].strip() for line in path.read_text("utf-8-sig").splitlines()]
-        return np.array([float(line) for line in lines if line])
+        lines = path.read_text("utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
-        raise _kind_for(error)(f"{path}: cannot be read as one angle a line: {error}") from None
+        raise _kind_for(error)(f"{path}: cannot be read as text in UTF-8: {error}") from None
+    angles: list[float] = []
+    for number, line in enumerate(lines, 1):
+        cell = line.partition("#")[0].strip(' \t\xa0,;"').replace("−", "-")
+        try:
+            angles += [float(cell)] if cell else []
+        except ValueError:
+            if angles or not cell[0].isalpha():
+                fault = f"{cell[:40]!r} is not one angle: give one a line, with a decimal point"
+                raise InputError(f"{path}, line {number}: {fault}") from None
+    return np.array(angles)
 
 
 def _kind_for(error: Exception) -> type[InputError]:

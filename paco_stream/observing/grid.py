@@ -39,7 +39,8 @@ class Grid:
     def of(cls, spool: Spool, config: Config, fwhm: float) -> "Grid":
         """An instrument's maps are squares about the star. Generic ones have the frames' own shape, unless cropped."""
         info, camera, outer = spool.info, spool.camera, config.detection.outer_radius_mas
-        binning = config.instrument.binning or max(int(fwhm // _LEAST_BINNED_FWHM), 1)
+        # With no pixel scale, separations are in pixels alone, and those must stay the user's.
+        binning = config.instrument.binning or max(int(fwhm // _LEAST_BINNED_FWHM) if info.pixel_scale_mas else 1, 1)
         stretch = anamorphism_of(spool, config)
         wanted = outer and max(outer / info.mas_per_px, _LEAST_RADIUS_FWHM * fwhm) + _MARGIN_FWHM * fwhm
         if camera.raw:

@@ -10,7 +10,7 @@ from paco_stream.calibration.centring import centre_of_spots
 from paco_stream.calibration.detector import Detector
 from paco_stream.calibration.psf_frames import cut_out_psf, saturated_around
 from paco_stream.calibration.resampling import binned
-from paco_stream.calibration.starlight import find_halo
+from paco_stream.calibration.starlight import find_halo, halo_away_from
 from paco_stream.calibration.tracking import Tracker, View
 from paco_stream.config import Calibration
 from paco_stream.observing.detectors import Detectors
@@ -25,6 +25,7 @@ from paco_stream.values import Doubles, Floats, Mask, Point
 
 _OFF_THE_MASK_FWHM = 1.5
 _SATURATION_REACH_FWHM = 12
+_WHOLE_HALO_FWHM = 5
 _MISSING = {
     "center": "no centring frame yet: the star is placed by the symmetry of its halo, so positions are less sure",
     "sky": "no sky or dark of the science's exposure yet: the background's pattern stays in the frames",
@@ -142,6 +143,19 @@ class Reducer:
         first, own = channels[0].center or (0, 0), channels[index].center or (0, 0)
         return x + own[0] - first[0], y + own[1] - first[1]
 
+    def _doubts_on_the_centre(self, fwhm: float) -> list[str]:
+        """Reduced frames are taken on trust, and a wrong centre gives wrong sources with small errors."""
+        frame, (x, y) = self._spool.load(self._plan.science.arrays[0]), self._spool.info.center
+        (height, width), room = frame.shape, _WHOLE_HALO_FWHM * fwhm
+        if not (room < x < width - room and room < y < height - room):
+            return []
+        if (halo := halo_away_from(frame.astype(np.float32), (x, y), fwhm)) is None:
+            return []
+        column = width - 1 - halo[0] if self._settings.config.instrument.mirror else halo[0]
+        return [
+            f"the star seems to be near ({column:.0f}, {halo[1]:.0f}), so results may be wrong: set instrument.center"
+        ]
+
     def _channel(self, index: int) -> "_Channel":
         plan, spool, detectors, fwhm = self._plan, self._spool, self._detectors, self._plan.widths[index]
         by_nod = detectors.for_science(plan.science, plan.opening, plan.nods, index, fwhm) if plan.is_raw else {}
@@ -170,6 +184,7 @@ class Reducer:
             star, _ = star_of(spool, self._settings, plan.science, own, index, psf_planes)
         width = star.psf.fwhm if star else fwhm
         if plan.method == "fixed":
+            notes += [] if plan.is_raw else self._doubts_on_the_centre(width)
             return _Channel(by_nod, None, star, width, notes, has_fixes=True)
         fixes, radius = [], spool.camera.channels[index].spot_radius_px
         spotted = [file for file in (*plan.recipe.centers, *openers) if file.details.spots_deg is not None]

@@ -1,7 +1,7 @@
 """Several images of one field, taken at the same times: each has its own PACO, and their sum is searched too."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Channels:
         for name, extraction in found.items():
             for source in extraction.sources:
                 same = (group for group in groups if name not in group and self._coincide(source, *group.values()))
-                if (group := next(same, None)) is None:
+                if (group := min(same, key=partial(_distance_to, source), default=None)) is None:
                     groups.append(group := {})
                 group[name] = source
         detected_in = [list(group) for group in groups]
@@ -133,6 +133,10 @@ class Channels:
 
     def _coincide(self, one: Peak | Source, *others: Peak | Source) -> bool:
         return any(np.hypot(one.x - other.x, one.y - other.y) < self._first.fwhm for other in others)
+
+
+def _distance_to(source: Source, group: dict[str, Source]) -> float:
+    return min(float(np.hypot(source.x - other.x, source.y - other.y)) for other in group.values())
 
 
 def _mean_position(sources: list[Source]) -> Point:

@@ -1,21 +1,21 @@
 """The final pass: find sources, remove them, and look again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paco_stream.paco.blends import LEAST_REMAINING, refit_neighbours, split
 from paco_stream.paco.maxima import value_at
-from paco_stream.paco.photometry import Fit, fit_in_place, fit_source, polar_axes, real_covariance
+from paco_stream.paco.photometry import Fit, fit_in_place, fit_source, real_covariance
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Hit, Removed, Survey, survey
+from paco_stream.paco.source_model import polar_axes
 from paco_stream.paco.sums import Sums
 from paco_stream.values import Doubles, Source
 
 _MOST_ROUNDS = 6
 # A patch does not see the PSF's wings, so a good fit says little about them.
 _LEAST_CORE_LEFTOVER, _MOST_LEFTOVER = 0.1, 0.3
-_NEIGHBOURS_FWHM = 6
-_LEAST_REMAINING = 0.4
 LEAST_FLUX_SIGMAS = 3
 
 
@@ -42,20 +42,29 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
     """Starts from a full survey of the scene, and takes the sources out of its frames."""
     hits: list[Hit] = []
     fits: list[Fit] = []
+    whole_snr, tried = latest.snr, 0
     for _ in range(_MOST_ROUNDS):
         known = len(fits)
         for hit in sorted(latest.hits, key=lambda hit: -hit.amplitude):
             fit = fit_source(scene, hit.x, hit.y, hit.amplitude)
-            # A peak that faded when a brighter source was taken out was that source's ghost.
-            if fit is None or fit.amplitude < _LEAST_REMAINING * hit.amplitude:
+            if fit is None or fit.amplitude < LEAST_REMAINING * hit.amplitude:
                 continue
             if all(np.hypot(fit.x - other.x, fit.y - other.y) > 0.75 * scene.fwhm for other in fits):
                 scene.statistics.subtract(fit.stamps(scene), 1)
                 hits.append(hit)
                 fits.append(fit)
         if len(fits) == known:
+            # The search discounts what a fit leaves beside itself, and with it the rest of a close pair.
+            for index in range(tried, tried := known):
+                if pair := split(scene, fits[index], fits[:index] + fits[index + 1 :], latest, threshold):
+                    fits[index], second = pair
+                    snr = float(np.fmax(value_at(whole_snr, second.x, second.y), threshold))
+                    hits.append(replace(hits[index], snr=min(snr, hits[index].snr)))
+                    fits.append(second)
+        if len(fits) == known:
             break
-        fits = _refit_neighbours(scene, fits)
+        kept = refit_neighbours(scene, fits)
+        hits, fits = [hits[index] for index in kept], list(kept.values())
         latest = survey(scene, _renewed(latest.sums, scene, fits), threshold, [*earlier, *map(_removed, fits)])
     measurable = np.isfinite(latest.snr)
     sources = [
@@ -93,20 +102,6 @@ def _renewed(sums: Sums, scene: Scene, fits: list[Fit]) -> Sums:
     reach += scene.fwhm + scene.optics.radius + 2
     new, is_changed = scene.sums(full=True, out_to=reach + 1), scene.rings.index < reach
     return Sums(**{name: np.where(is_changed, image, getattr(sums, name)) for name, image in vars(new).items()})
-
-
-def _refit_neighbours(scene: Scene, fits: list[Fit]) -> list[Fit]:
-    """Fits again each source whose track passes near another's, now that the others are gone."""
-    tracks = [scene.field.track(fit.x, fit.y)[:: max(1, scene.statistics.count // 50)] for fit in fits]
-    refitted = []
-    for fit, track in zip(fits, tracks, strict=True):
-        gaps = [np.linalg.norm(track[:, None] - other, axis=2).min() for other in tracks if other is not track]
-        if min(gaps, default=np.inf) < _NEIGHBOURS_FWHM * scene.fwhm:
-            scene.statistics.subtract(fit.stamps(scene), -1)
-            fit = fit_source(scene, fit.x, fit.y, fit.amplitude) or fit
-            scene.statistics.subtract(fit.stamps(scene), 1)
-        refitted.append(fit)
-    return refitted
 
 
 def _removed(fit: Fit) -> Removed:

@@ -1,6 +1,6 @@
 """Algorithm 3: a source's flux and position at the fixed point, and their errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,15 +8,17 @@ import numpy as np
 from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.psf import Stamps
 from paco_stream.paco.scene import LEAST_DIVERSITY, Scene
-from paco_stream.paco.track import Track, nearest_patches
-from paco_stream.values import Doubles, Mask
+from paco_stream.paco.source_model import TOLERANCE_SIGMA, SourceModel, polar_axes, widening
+from paco_stream.values import Doubles, Mask, Point
 
-_NUDGE_PX = 0.125
 _LONGEST_STEP_FWHM, _LONGEST_MOVE_FWHM = 0.25, 0.75
-_MOST_MOVES, _MOST_ITERATIONS = 10, 30
-_TOLERANCE_SIGMA = 0.02
+_MOST_MOVES = 10
 # From this many formal errors up, the PSF's own width matters more than the noise, and is fitted too.
 _FIT_WIDTH_ABOVE = 150
+# With so little left in its patches, a source outshines the speckles.
+_GLARING_MISFIT = 0.5
+# A PSF that is 6% too narrow or too wide.
+_ODD_WIDENING = 1.5
 _MOST_EMPTY_POSITIONS = 36
 # However bright the source, a sampled PSF cannot be shifted more accurately than this.
 _LEAST_FLUX_ERROR, _LEAST_POSITION_ERROR_PX = 1e-3, 2e-3
@@ -33,107 +35,97 @@ class Fit:
     """The Cramér-Rao bound on (amplitude, amplitude × radial shift, amplitude × tangential shift)."""
     misfit: float
     """What is left in the source's patches, relative to the source."""
+    blended_with: tuple[Point, ...] = ()
+    """The sources that were fitted together with it."""
 
     def stamps(self, scene: Scene) -> Stamps:
         """The fitted source, wings included."""
         stamps = scene.source_stamps(self.x, self.y)
         images = stamps.images * np.float32(self.amplitude)
         if self.widening:
-            images += np.float32(self.widening) * _widening(
+            images += np.float32(self.widening) * widening(
                 scene, scene.field.arcs(self.x, self.y), images.shape[1] // 2
             )
         return Stamps(images, stamps.corners)
 
 
-class _LinearModel:
-    """The source near one position, as a sum of the PSF, its radial and tangential slopes, and perhaps its widening."""
-
-    def __init__(self, scene: Scene, x: float, y: float, terms: int) -> None:
-        self._scene, self._terms = scene, terms
-        centres, self._patch_of_frame = nearest_patches(scene, x, y)
-        self._track = Track(scene, centres, models=terms)
-        self.move_to(x, y)
-
-    def move_to(self, x: float, y: float) -> None:
-        """Moves the model, and keeps the patches."""
-        scene, psf, reach = self._scene, self._scene.optics.psf, 4 * self._scene.optics.radius
-        arcs = scene.field.arcs(x, y)
-        centred, middle = psf.stamps(arcs, reach), arcs.mean(axis=1)
-        images = [centred.images]
-        for step in polar_axes(scene, x, y) * _NUDGE_PX:
-            ahead, behind = (
-                psf.stamps(scene.field.arcs(x + side[0], y + side[1]), reach, middle) for side in (step, -step)
-            )
-            images.append((ahead.images - behind.images) / np.float32(2 * _NUDGE_PX))
-        if self._terms == 4:
-            images.append(_widening(scene, arcs, reach))
-        for index, image in enumerate(images, 1):
-            self._track.set_model(index, Stamps(image, centred.corners))
-        self._varying, means = self._track.patches(self._patch_of_frame)
-        self._vectors = np.concatenate([self._varying, self._varying[:, 1:4] + means[:, 1:4]], axis=1)
-
-    def solve(self, start: Doubles) -> tuple[Doubles, Doubles]:
-        """The coefficients that come back once they are removed from the statistics, and their covariance."""
-        covariance = np.eye(3)
-
-        def estimate(coefficients: Doubles) -> tuple[Doubles, Doubles]:
-            nonlocal covariance
-            white = self._track.whiten(np.append(1, -coefficients), self._patch_of_frame, self._vectors)
-            data, varying, whole = white[0], white[1:-3], white[-3:]
-            # The paper's b/a, solved for the part of the source that the mean holds instead of iterated towards it.
-            templates = np.concatenate([whole, varying[3:]])
-            inverse = np.linalg.pinv(templates @ templates.T, hermitian=True)
-            covariance = inverse[:3, :3]
-            return np.linalg.lstsq(templates @ varying.T, templates @ data)[0], np.sqrt(inverse.diagonal().clip(1e-30))
-
-        return _fixed_point(estimate, start), covariance
-
-    def misfit(self, coefficients: Doubles) -> float:
-        model = np.einsum("n,tnk->tk", coefficients, self._varying[:, 1:])
-        return float(np.sqrt(np.sum((self._varying[:, 0] - model) ** 2) / max(np.sum(model**2), 1e-30)))
-
-
 def fit_in_place(scene: Scene, x: float, y: float, amplitude: float = 0) -> Fit:
     """The fixed point without moving the source. Its amplitude may be negative."""
-    model = _LinearModel(scene, x, y, 3)
-    coefficients, covariance = model.solve(np.array([amplitude, 0.0, 0.0]))
-    return Fit(x, y, float(coefficients[0]), 0.0, covariance, model.misfit(coefficients))
+    model = SourceModel(scene, np.array([(x, y)]))
+    coefficients, (covariance,) = model.solve(np.array([amplitude, 0.0, 0.0]))
+    return Fit(x, y, float(coefficients[0]), 0.0, covariance, model.misfit(coefficients, 0))
 
 
 def fit_source(scene: Scene, x: float, y: float, amplitude: float) -> Fit | None:
     """None if no positive source is there."""
-    fit = _descend(scene, x, y, np.array([amplitude, 0, 0]))
-    if fit and fit.amplitude > _FIT_WIDTH_ABOVE * np.sqrt(fit.covariance[0, 0]):
-        return _descend(scene, fit.x, fit.y, np.array([fit.amplitude, 0, 0, 0])) or fit
-    return fit
+    return next(iter(fit_together(scene, np.array([(x, y, amplitude)]))), None)
 
 
-def _descend(scene: Scene, x: float, y: float, coefficients: Doubles) -> Fit | None:
-    start = anchor = place = np.array([x, y])
-    model, damping, previous = _LinearModel(scene, x, y, len(coefficients)), 1.0, np.zeros(2)
+def fit_together(scene: Scene, guesses: Doubles, *, widened: bool = False) -> list[Fit]:
+    """From guesses[source, (x, y, amplitude)]. Empty unless all are positive.
+
+    The PSF's width is fitted too if `widened`, or if one is very bright.
+    """
+    width = 0.0 if widened else None
+    # What a poor start or a wrong PSF leaves of a bright source whitens itself, and that would be a fixed point too.
+    if rough := _descend(scene, guesses, 0.0, plainly=True):
+        brightest = max(rough, key=lambda fit: fit.amplitude)
+        is_odd = len(rough) > 1 or abs(brightest.widening) > _ODD_WIDENING * brightest.amplitude
+        if is_odd and brightest.misfit < _GLARING_MISFIT:
+            guesses, width = as_guesses(rough), brightest.widening
+    fits = _descend(scene, guesses, width)
+    if width is None and any(fit.amplitude > _FIT_WIDTH_ABOVE * np.sqrt(fit.covariance[0, 0]) for fit in fits):
+        return _descend(scene, as_guesses(fits), 0.0) or fits
+    return fits
+
+
+def as_guesses(fits: Sequence[Fit]) -> Doubles:
+    return np.array([(fit.x, fit.y, fit.amplitude) for fit in fits])
+
+
+def _descend(scene: Scene, guesses: Doubles, first_width: float | None, *, plainly: bool = False) -> list[Fit]:
+    """The PSF's width is fitted only if the brightest source's `widening` is given to start from."""
+    start = anchor = places = guesses[:, :2]
+    shares = None if first_width is None else guesses[:, 2] / guesses[:, 2].max()
+    own, width = guesses[:, 2:] * (1, 0, 0), np.array([] if first_width is None else [first_width])
+    model, damping, previous = SourceModel(scene, places, shares), 1.0, np.zeros_like(places)
     for _ in range(_MOST_MOVES):
-        coefficients, covariance = model.solve(coefficients * [1, 0, 0, 1][: len(coefficients)])
-        if not (coefficients[0] > 0 and covariance[0, 0] > 0):
-            return None
-        shift = coefficients[1:3] / coefficients[0]
-        done = np.all(np.abs(coefficients[1:3]) < 5 * _TOLERANCE_SIGMA * np.sqrt(covariance.diagonal()[1:]))
-        damping /= 2 if shift @ previous < 0 else 1
-        previous = shift
-        step = shift * min(1 if done else damping, _LONGEST_STEP_FWHM * scene.fwhm / max(np.hypot(*shift), 1e-30))
-        target = place + step @ polar_axes(scene, *place)
-        if np.hypot(*(target - start)) > _LONGEST_MOVE_FWHM * scene.fwhm:
+        coefficients, covariances = model.solve_plainly() if plainly else model.solve(np.append(own * (1, 0, 0), width))
+        own, width = coefficients[: own.size].reshape(own.shape), coefficients[own.size :]
+        variances = covariances.diagonal(axis1=1, axis2=2)
+        if not np.all((own[:, 0] > 0) & (variances[:, 0] > 0)):
+            return []
+        shifts = own[:, 1:] / own[:, :1]
+        done = np.all(np.abs(own[:, 1:]) < 5 * TOLERANCE_SIGMA * np.sqrt(variances[:, 1:]))
+        damping /= 2 if np.sum(shifts * previous) < 0 else 1
+        previous = shifts
+        steps = shifts * min(1 if done else damping, _LONGEST_STEP_FWHM * scene.fwhm / max(_longest(shifts), 1e-30))
+        targets = places + np.array([step @ polar_axes(scene, *at) for step, at in zip(steps, places, strict=True)])
+        if _longest(targets - start) > _LONGEST_MOVE_FWHM * scene.fwhm:
             break
-        place = target
+        places = targets
         if done:
             break
-        if np.hypot(*(place - anchor)) > 0.5:
-            anchor, model = place, _LinearModel(scene, place[0], place[1], len(coefficients))
+        if _longest(places - anchor) > 0.5:
+            anchor, model = places, SourceModel(scene, places, shares)
         else:
-            model.move_to(*place)
-    widening = float(coefficients[3]) if len(coefficients) == 4 else 0.0
-    return Fit(
-        float(place[0]), float(place[1]), float(coefficients[0]), widening, covariance, model.misfit(coefficients)
-    )
+            model.move_to(places)
+    points = [(float(x), float(y)) for x, y in places]
+    return [
+        Fit(
+            *point,
+            amplitude=float(own[index, 0]),
+            widening=0.0 if shares is None else float(width[0] * shares[index]),
+            covariance=covariances[index],
+            misfit=model.misfit(coefficients, index),
+            blended_with=(*points[:index], *points[index + 1 :]),
+        )
+        for index, point in enumerate(points)
+    ]
+
+
+def _longest(vectors: Doubles) -> float:
+    return float(np.hypot(*vectors.T).max())
 
 
 def real_covariance(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[Fit]) -> Doubles:
@@ -142,9 +134,14 @@ def real_covariance(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence[
     `scene` must have all `sources` removed. NaN if its rings have no room for empty positions.
     """
 
+    # A blend is fitted as a whole at each position, so that what its sources owe to each other counts.
+    blend = (np.array([(fit.x, fit.y), *fit.blended_with]) - (fit.x, fit.y)) @ polar_axes(scene, fit.x, fit.y).T
+
     def deviations(position: Doubles) -> Doubles:
-        coefficients, covariance = _LinearModel(scene, position[0], position[1], 3).solve(np.zeros(3))
-        return np.asarray(coefficients / np.sqrt(covariance.diagonal().clip(1e-30)) * root_diversity(*position))
+        coefficients, covariances = SourceModel(scene, position + blend @ polar_axes(scene, *position)).solve(
+            np.zeros(3 * len(blend))
+        )
+        return np.asarray(coefficients[:3] / np.sqrt(covariances[0].diagonal().clip(1e-30)) * root_diversity(*position))
 
     def root_diversity(x: float, y: float) -> float:
         return float(np.sqrt(scene.field.diversity(scene.field.polar(x, y)[0], scene.fwhm).clip(LEAST_DIVERSITY / 4)))
@@ -175,30 +172,3 @@ def _empty_positions(scene: Scene, fit: Fit, measurable: Mask, sources: Sequence
         if len(found) >= _MOST_EMPTY_POSITIONS:
             return found.take(np.linspace(0, len(found) - 1, _MOST_EMPTY_POSITIONS).astype(int), axis=0)
     return found
-
-
-def polar_axes(scene: Scene, x: float, y: float) -> Doubles:
-    """Unit vectors on the map, outwards and towards greater position angle."""
-    angle = scene.field.polar(x, y)[1]
-    return np.array([[-np.sin(angle), np.cos(angle)], [-np.cos(angle), -np.sin(angle)]])
-
-
-def _widening(scene: Scene, arcs: Doubles, reach: int) -> np.ndarray:
-    narrower, wider = scene.optics.narrower_and_wider
-    return wider.stamps(arcs, reach).images - narrower.stamps(arcs, reach).images
-
-
-def _fixed_point(estimate: Callable[[Doubles], tuple[Doubles, Doubles]], start: Doubles) -> Doubles:
-    """Iterates `estimate`, which returns new values and their errors. Slow steady creep is extrapolated (Aitken)."""
-    point, last_step = start, np.zeros_like(start)
-    for _ in range(_MOST_ITERATIONS):
-        target, errors = estimate(point)
-        step = (target - point) / errors
-        if np.abs(step).max() < _TOLERANCE_SIGMA:
-            return target
-        rate = float(step @ last_step) / max(float(last_step @ last_step), 1e-30)
-        if rate == 0:
-            point, last_step = target, step
-        else:
-            point, last_step = point + (target - point) / (1 - min(rate, 0.85)), np.zeros_like(start)
-    return target

@@ -74,8 +74,10 @@ class Track:
         return scores[..., : len(self._centres)], precision[:, : len(self._centres)]
 
     def whiten(self, mixture: Doubles, patch_of_frame: Integers, vectors: Floats) -> Doubles:
-        """C^(-1/2) times at most 8 vectors[frame, vector, pixel], as [vector, frame and pixel]."""
+        """C^(-1/2) times vectors[frame, vector, pixel], as [vector, frame and pixel]."""
         count, number, size = vectors.shape
+        if number > LANES:
+            return np.vstack([self.whiten(mixture, patch_of_frame, part) for part in np.split(vectors, [LANES], 1)])
         lanes = np.zeros((count, size, LANES), np.float32)
         lanes[..., :number] = vectors.transpose(0, 2, 1)
         kernels.whiten_vectors(self._patches, mixture.astype(np.float32), patch_of_frame, lanes)

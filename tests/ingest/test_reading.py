@@ -73,9 +73,12 @@ def test_a_bad_keyword_is_named(tmp_path, cards):
 def test_angles_from_text(tmp_path):
     (tmp_path / "a.txt").write_bytes(b"\xef\xbb\xbf# degrees\r\n1.5\r\n\r\n -2 \r\n")
     assert read_angles(tmp_path / "a.txt").tolist() == [1.5, -2]
-    (tmp_path / "a.txt").write_text("1,5\n2,5\n")
-    with pytest.raises(InputError, match="1,5"):
-        read_angles(tmp_path / "a.txt")
+    (tmp_path / "a.txt").write_text('Night 2,\n"angle (deg)",\n"1.5",\n−2,\n,\n', "utf-8")
+    assert read_angles(tmp_path / "a.txt").tolist() == [1.5, -2]
+    for text, fault in {"1,5\n2,5\n": "line 1: '1,5'", "1.5\nmean\n2\n": "line 2: 'mean'"}.items():
+        (tmp_path / "a.txt").write_text(text)
+        with pytest.raises(InputError, match=fault):
+            read_angles(tmp_path / "a.txt")
 
 
 def test_the_listing_alone_finds_files_once_they_settle(tmp_path):

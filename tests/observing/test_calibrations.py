@@ -133,6 +133,8 @@ def test_oversampled_frames_are_binned(config):
     assert (found.separation_mas, found.position_angle_deg, 1e3 * found.contrast) == pytest.approx(
         (700, 30, 1), rel=0.02
     )
+    (unscaled,) = reduced(config, files.frames(cube, PIXMAS=None) + files.psf(cube, PIXMAS=None)).detections
+    assert (unscaled.separation_px, 1e3 * unscaled.contrast) == pytest.approx((70, 1), rel=0.02)
 
 
 @pytest.mark.parametrize(("rotation_deg", "group"), [(6, 10), (24, 3), (120, 1)])

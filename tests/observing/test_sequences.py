@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -263,6 +264,25 @@ def test_a_night_that_will_end_at_noon_utc_for_want_of_a_site_says_so(config, cu
     telescope = Telescope(config)
     telescope.observe(files.frames(cube, np.s_[:1], DATE_OBS="2026-11-20T11:00:00", **cards))
     assert any("12:00 UTC" in problem for problem in telescope.night.problems) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_doubted"),
+    [
+        ({}, True),
+        ({"mirror": True}, True),
+        ({"center": (52, 63)}, False),
+        ({"center": (52, 63), "mirror": True}, False),
+    ],
+)
+def test_a_centre_away_from_the_starlight_is_pointed_out(config, settings, is_doubted):
+    sky = source_free("drift", 2, 10, seed=0)
+    telescope = restarted(config, **settings)
+    telescope.observe(files.frames(replace(sky, frames=np.roll(sky.frames, -12, axis=2))))
+    doubts = [problem for problem in telescope.night.problems if "instrument.center" in problem]
+    assert [[int(at) for at in re.findall(r"\d+", doubt)] for doubt in doubts] == [
+        pytest.approx([52, 64], abs=2)
+    ] * is_doubted
 
 
 def test_a_sequence_that_had_ended_is_reduced_after_a_restart_and_not_reopened(config, cube):

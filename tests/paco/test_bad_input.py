@@ -114,6 +114,8 @@ def test_what_cannot_be_known_is_nan_with_a_reason(cube, count, step, frames, re
     [
         ({"psf": np.zeros((21, 21))}, "no star"),
         ({"psf": np.random.default_rng(0).normal(size=(31, 31))}, "no star"),
+        ({"psf": gaussian(4).clip(max=0.6)}, "saturated"),
+        ({"psf": gaussian(8, 41).clip(max=0.7) + np.random.default_rng(0).normal(0, 2e-3, (41, 41))}, "saturated"),
         ({"psf": np.ones(9)}, "shape"),
         ({"patch_radius": 8}, "patch_radius"),
         ({"center": (np.nan, 1)}, "center"),

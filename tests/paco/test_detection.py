@@ -89,6 +89,48 @@ def test_a_very_bright_companion_neither_hides_nor_breeds_others(kind, direction
     assert np.nanmax(paco.fast_map().snr[round(y) - 1 : round(y) + 2, round(x) - 1 : round(x) + 2]) > 10
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        [(33.4, 100, 0.7)],
+        [(34.5, 100, 0.7)],
+        [(30, 108.6, 0.7)],
+        [(35.5, 100, 0.1)],
+        [(35.5, 100, 0.7), (32, 111, 0.5)],
+    ],
+    ids=["three quarters of a FWHM apart", "a FWHM further out", "a FWHM along the arc", "ten times fainter", "three"],
+)
+def test_sources_that_overlap_get_their_own_light_and_errors_that_cover(others):
+    deviations = []
+    for seed in range(6):
+        cube = source_free(("white", "drift")[seed % 2], 40, 50, seed)
+        flux = (15, 40, 300)[seed // 2] * limit_at(cube.paco(), 30)
+        truth = [(*cube.position(*place), share * flux) for *place, share in [(30, 100, 1), *others]]
+        for source in truth:
+            cube = cube.with_source(*source)
+        sources = cube.paco().sources()
+        assert len(sources) == len(truth)
+        for x, y, flux in truth:
+            found = nearest(sources, x, y, 1.5)
+            deviations += [
+                (found.flux - flux) / found.flux_err,
+                (found.x - x) / found.x_err,
+                (found.y - y) / found.y_err,
+            ]
+    assert 0.6 < np.sqrt(np.mean(np.square(deviations))) < 1.5
+
+
+@pytest.mark.parametrize("fwhm", [3.9, 5.0, 5.5])
+@pytest.mark.parametrize(("kind", "factor"), [("white", 20), ("drift", 60)])
+def test_a_psf_of_the_wrong_width_neither_splits_a_source_nor_whitens_its_light_away(kind, factor, fwhm):
+    cube = source_free(kind, 40, 50, seed=2)
+    flux, peak = factor * limit_at(cube.paco(), 30), cube.psf.max()
+    seen = replace(cube, psf=peak * airy(fwhm)).with_source(*cube.position(30, 100), flux)
+    (source,) = seen.paco(psf=peak * airy(4.5)).sources()
+    # The best match to a pattern that is so many times wider is about as many times brighter.
+    assert source.flux == pytest.approx(flux * fwhm / 4.5, rel=0.15)
+
+
 def test_twenty_field_stars_give_twenty_sources():
     cube, random = source_free("drift", 40, 30, seed=4, shape=(200, 200)), np.random.default_rng(4)
     empty, stars = cube.paco(), [(25 + 3.3 * index, 137.5 * index) for index in range(20)]
