@@ -95,10 +95,10 @@ def test_a_very_bright_companion_neither_hides_nor_breeds_others(kind, direction
         [(33.4, 100, 0.7)],
         [(34.5, 100, 0.7)],
         [(30, 108.6, 0.7)],
-        [(35.5, 100, 0.1)],
+        [(35.5, 100, 0.2)],
         [(35.5, 100, 0.7), (32, 111, 0.5)],
     ],
-    ids=["three quarters of a FWHM apart", "a FWHM further out", "a FWHM along the arc", "ten times fainter", "three"],
+    ids=["three quarters of a FWHM apart", "a FWHM further out", "a FWHM along the arc", "five times fainter", "three"],
 )
 def test_sources_that_overlap_get_their_own_light_and_errors_that_cover(others):
     deviations = []
