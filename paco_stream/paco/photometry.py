@@ -86,7 +86,8 @@ def as_guesses(fits: Sequence[Fit]) -> Doubles:
 def _descend(scene: Scene, guesses: Doubles, first_width: float | None, *, plainly: bool = False) -> list[Fit]:
     """The PSF's width is fitted only if the brightest source's `widening` is given to start from."""
     start = anchor = places = guesses[:, :2]
-    shares = None if first_width is None else guesses[:, 2] / guesses[:, 2].max()
+    light = guesses[:, 2].clip(1e-30)
+    shares = None if first_width is None else light / light.max()
     own, width = guesses[:, 2:] * (1, 0, 0), np.array([] if first_width is None else [first_width])
     model, damping, previous = SourceModel(scene, places, shares), 1.0, np.zeros_like(places)
     for _ in range(_MOST_MOVES):

@@ -16,6 +16,7 @@ from astropy.io import fits
 
 from paco_stream.simulate.replay import deliver
 from tests import files
+from tests.daemons import children_of
 from tests.databases import new_database
 from tests.scenes import source_free
 
@@ -50,6 +51,9 @@ def full_disk(daemon, _):
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (100, before[1]))
     yield "cannot write to data_dir"
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, before)
+    # One that was started meanwhile has inherited the limit.
+    for child in children_of(daemon.process):
+        resource.prlimit(child, resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("fault", [locked_sqlite, postgres_down, full_disk])

@@ -13,7 +13,7 @@ import pytest
 
 from paco_stream.simulate.observation import Companion, Observation
 from tests import files
-from tests.daemons import PATIENCE_S, RunningDaemon, final_rows
+from tests.daemons import PATIENCE_S, RunningDaemon, children_of, final_rows
 from tests.scenes import source_free
 
 NIGHT = list(Observation(n_frames=24, exposure_s=120, size=96, companions=(Companion(400, 60, 2e-4),)).files())
@@ -66,14 +66,6 @@ def test_a_kill_at_any_moment_changes_no_result(uninterrupted, trial):
     finally:
         daemon.close()
     assert outcome(daemon) == expected and len(expected[2]) == 6
-
-
-def children_of(process):
-    return [
-        int(pid)
-        for task in Path(f"/proc/{process.pid}/task").iterdir()
-        for pid in (task / "children").read_text().split()
-    ]
 
 
 def final_pass_of(daemon):
