@@ -3,6 +3,7 @@
 import resource
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numba
 import numpy as np
@@ -73,6 +74,20 @@ def in_a_burst(case):
     adds = [seconds(lambda each=each: paco.add(*each)) for each in frames]
     paco.fast_map()
     return {"adds": adds, "sums": sums_s(paco), "memory": peak_memory_gb()}
+
+
+def late_and_early_adds(case):
+    """The last 20 frames by turns with frames 6 to 25 of a new sequence, since the cost of fresh memory drifts."""
+    long, frames = case.paco(), zip(case.frames(), case.angles, strict=True)
+    for each in islice(frames, case.count - 20):
+        long.add(*each)
+    last = list(frames)
+    long.fast_map()
+    memory, short = peak_memory_gb(), case.paco()
+    for each in last[:5]:
+        short.add(*each)
+    late, early = np.median([[seconds(partial(paco.add, *each)) for paco in (long, short)] for each in last], axis=0)
+    return {"late": late, "early": early, "memory": memory}
 
 
 def whole_cube_s(case):

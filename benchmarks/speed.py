@@ -11,14 +11,14 @@ from benchmarks.cases import Case
 from benchmarks.table import conclude, within
 
 LARGE, SMALL, TINY = Case(), Case(shape=(256, 256)), Case(20, (51, 51))
-LONG = replace(SMALL, count=1000)
+LONG = replace(LARGE, count=1000)
 OTHERS = [
     Case(shape=(101, 101)),
     SMALL,
     Case(shape=(600, 1000)),
     replace(SMALL, count=10),
     replace(LARGE, count=10),
-    LONG,
+    replace(SMALL, count=1000),
     *(replace(case, radius=radius) for case in (SMALL, LARGE) for radius in (2, 6)),
     *(replace(case, threads=1) for case in (SMALL, LARGE)),
 ]
@@ -66,11 +66,16 @@ def rows():
     yield timed("`sources()`, which finds 10", large["final"], 10)
     yield timed("their whole final pass, from `finish` to the database", interfaces.final_pass_s(LARGE), 10)
     yield timed("`add`, on average", np.mean(bursts[LARGE]["adds"][5:]), 0.015)
-    early, late = np.median(bursts[LONG]["adds"][5:25]), np.median(bursts[LONG]["adds"][-20:])
-    yield "`add` at 256², frame 1,000 over frame 10", f"{late / early:.2f}", "1.2", late <= 1.2 * early
+    long = apart(cases.late_and_early_adds, LONG)
+    yield (
+        "`add`, frame 1,000 over frame 10",
+        f"{long['late'] / long['early']:.2f}",
+        "1.2",
+        long["late"] <= 1.2 * long["early"],
+    )
     yield "peak memory while live", f"{large['memory']:.2f} GB", "1.3 GB", large["memory"] <= 1.3
-    growth = (bursts[LONG]["memory"] - bursts[SMALL]["memory"]) / ((LONG.count - SMALL.count) * 4e-9 * 256**2)
-    yield "its growth to 1,000 × 256², over that of the frames", f"{growth:.2f}", "1.25", growth <= 1.25
+    growth = (long["memory"] - bursts[LARGE]["memory"]) / ((LONG.count - LARGE.count) * 4e-9 * 1024**2)
+    yield "its growth to 1,000 frames, over that of their pixels", f"{growth:.2f}", "1.1", growth <= 1.1
 
     yield timed("file to `map`, 256²", interfaces.latency_s(interfaces.night_of(SMALL)), 0.4)
     yield timed("file to `map`, 1024²", interfaces.latency_s(interfaces.night_of(LARGE)), 2)
