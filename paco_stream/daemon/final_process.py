@@ -42,5 +42,5 @@ def _die_with(daemon: Connection) -> None:
 
 if __name__ == "__main__":
     # With the daemon gone, there is no one to tell.
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, OSError):
         _work(Connection(int(sys.argv[1])))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from paco_stream.ingest.coadding import Coadd, calibration_coadd, science_coadds
 from paco_stream.ingest.exposures import FileInfo
 from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
-from paco_stream.observing.spool import Spool, SpooledFile
+from paco_stream.observing.spool import Spool, SpooledFile, set_aside
 from paco_stream.records import Report
 
 _BOOKKEEPING = {"stamp", "corrections"}
@@ -59,7 +58,8 @@ def entry_for(arrival: Arrival) -> SpooledFile:
 
 def _is_another_exposure(spool: Spool, old: SpooledFile, new: SpooledFile) -> bool:
     """A camera whose counter has started again reuses a name. A correction keeps the time, or the pixels."""
-    if not (old.kind == "science" and old.start and new.start != old.start):
+    is_newest = old.start and new.start != old.start and new.time > spool.last_time
+    if not (is_newest and old.arrays and new.arrays and "science" in (old.kind, new.kind)):
         return False
     return not np.array_equal(spool.load(old.arrays[0]), spool.load(new.arrays[0]), equal_nan=True)
 
@@ -88,8 +88,8 @@ class Copier:
             or (file.time == spool.last_time and all(other.arrays != arrays for other in spool.files.values()))
         )
         filed = []
-        if old and is_latest and _is_another_exposure(spool, old, file):
-            spool.record(earlier := old.model_copy(update={"path": Path(f"{old.path}~{old.start:%H%M%S.%f}"[:-3])}))
+        if old and _is_another_exposure(spool, old, file):
+            spool.record(earlier := set_aside(old))
             filed, old = [Filed(spool, earlier, revises=True)], None
         if old:
             is_same = file.model_dump(exclude=_BOOKKEEPING) == old.model_dump(exclude=_BOOKKEEPING)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from paco_stream.observing.spool import SpooledFrame
+from paco_stream.observing.spool import SpooledFrame, as_written
 
 _PLANES = re.compile(r"(?P<name>.+\.\w+)\[(?P<first>\d+)(?:-(?P<last>\d+))?\]")
 
@@ -14,7 +14,7 @@ _PLANES = re.compile(r"(?P<name>.+\.\w+)\[(?P<first>\d+)(?:-(?P<last>\d+))?\]")
 def excluded_by(frame: SpooledFrame, patterns: tuple[str, ...]) -> str | None:
     """The first pattern that names the frame's file and, if it lists planes, one of those in the frame."""
     for pattern in patterns:
-        if matches(pattern, frame.path, frame.planes):
+        if any(matches(pattern, path, frame.planes) for path in {frame.path, as_written(frame.path)}):
             return pattern
     return None
 

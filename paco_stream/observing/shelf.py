@@ -29,7 +29,7 @@ class Shelf:
         offered = {
             path: arrival
             for path, arrival in self.arrivals.items()
-            if calibrates(arrival.info, spool) and not spool.stamps.get(str(path))
+            if calibrates(arrival.info, spool) and not spool.holds(arrival.info)
         }
         held = {path: file for path, file in spool.files.items() if file.arrays and file.kind != "science"}
         usable = held | {path: entry_for(arrival) for path, arrival in offered.items() if not self.why_unused(arrival)}

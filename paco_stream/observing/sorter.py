@@ -4,12 +4,15 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from paco_stream.config import Config
 from paco_stream.errors import ForeignFileError, InputError, UnavailableError, printable
+from paco_stream.ingest.exposures import FileInfo
+from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.copying import Arrival, Copier, Filed
 from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, geometry_of, same_setup
@@ -83,13 +86,14 @@ class Sorter:
     def renew(self, spool: Spool) -> Spool | None:
         """The sequence as the present settings read it: if they have changed, its raw files are read again.
 
-        None if one of those can no longer be read. The spool has its only copy then, and stays as it is.
+        None if that cannot be: the spool may hold the only copy of a file, and so stays as it is.
         """
         if self._config.reads_like(spool.read_with):
             return spool
         try:
-            kept = (file for file in spool.files.values() if file.arrays)
-            arrivals = [Arrival(self._reader.describe(file.path), file.stamp) for file in kept]
+            arrivals = [self._read_again(file) for file in spool.files.values() if file.arrays]
+            if any(_is_beside(spool, other) or _is_beside(other, spool) for other in self.spools):
+                raise InputError("its set-up has another sequence already")
         except InputError as error:
             _log.warning("%s keeps its earlier settings, and gets no more frames: %s", spool.info.sequence_id, error)
             return None
@@ -107,6 +111,12 @@ class Sorter:
             self._unavailable[path] = str(error)
         for report in refusal(path, error):
             self._emit(report)
+
+    def _read_again(self, file: SpooledFile) -> Arrival:
+        info = self._reader.describe(file.path)
+        if info.start != file.start and Stamp.of(file.path) != file.stamp:
+            raise InputError(f"{file.path.name}: it holds another exposure now")
+        return Arrival(info, file.stamp)
 
     def _withdraw_corrected(self, arrival: Arrival) -> list[Filed]:
         """A file whose header now puts it elsewhere leaves its old place. One that only reuses a name does not."""
@@ -126,7 +136,7 @@ class Sorter:
             raise InputError(f"{info.path.name}: its frames have shape {info.shape}, which is too small to search")
         similar = [spool for spool in self.spools if same_setup(spool, info)]
         alike = [spool for spool in similar if spool.info.shape == info.shape]
-        spool = max(alike, key=lambda spool: (str(info.path) in spool.stamps, spool.last_time), default=None)
+        spool = max(alike, key=partial(self._claim, info)) if alike[1:] else next(iter(alike), None)
         if self._misfits and (spool or self._misfits[0].info.shape != info.shape):
             self._misfits.clear()
         if spool and spool.has_frames and not self._config.reads_like(spool.read_with):
@@ -141,20 +151,22 @@ class Sorter:
         arrivals, self._misfits = list(self._misfits) if similar else [arrival], deque()
         return self._begin(arrivals)
 
+    def _claim(self, info: FileInfo, spool: Spool) -> tuple[bool, bool, float]:
+        return spool.holds(info), self._config.reads_like(spool.read_with), spool.last_time
+
     def _after_new_settings(self, spool: Spool, arrival: Arrival) -> list[Filed]:
         """Frames that were read with other settings never share a sequence."""
         path, renewed = arrival.info.path, self.renew(spool)
         if spool not in self.spools:
             filed = self._science(arrival)
             return filed if filed or not renewed else [Filed(renewed, first_science(renewed), revises=True)]
-        if path in spool.files:
+        if spool.holds(arrival.info):
             raise InputError(f"{path.name}: its sequence keeps its earlier settings, and so the earlier copy of it")
-        return self._begin([arrival], beside=spool)
+        return self._begin([arrival], is_beside=True)
 
     def _join(self, spool: Spool, arrival: Arrival) -> list[Filed]:
         info, scales = arrival.info, (arrival.info.pixel_scale_mas or 0, spool.info.pixel_scale_mas or 0)
-        old = spool.files[info.path] if spool.stamps.get(str(info.path)) else None
-        is_correction = old and old.start == info.start
+        is_correction = spool.holds(info)
         if all(scales) and not (is_correction or np.isclose(*scales, rtol=SETUP_TOLERANCE)):
             raise InputError(f"{info.path.name}: its pixels are {scales[0]} mas, but the sequence has {scales[1]}")
         filed = self._copier.copy(spool, arrival)
@@ -165,12 +177,12 @@ class Sorter:
             self._wanting[spool.info.sequence_id] = spool
         return filed
 
-    def _begin(self, arrivals: list[Arrival], beside: Spool | None = None) -> list[Filed]:
-        """`beside` is a sequence of the same set-up that these files cannot join."""
+    def _begin(self, arrivals: list[Arrival], *, is_beside: bool = False) -> list[Filed]:
+        """`is_beside` says that their set-up has a sequence already, which they cannot join."""
         info = arrivals[0].info
         sequence = describe_sequence(info, self._reader, self._config)
-        if beside:
-            sequence = sequence.model_copy(update={"sequence_id": f"{sequence.sequence_id}_{len(self.spools) + 1}"})
+        if is_beside:
+            sequence = sequence.model_copy(update={"sequence_id": f"{sequence.sequence_id}_{info.start:%H%M%S}"})
         spool = Spool.create(self._root, sequence, info.camera, self._config.reading_settings())
         filed = self._copier.copy(spool, arrivals[0])
         self.spools.append(spool)
@@ -201,3 +213,7 @@ class Sorter:
             if each.info.may_be_science and same_setup(spool, as_science(each.info)) and str(path) not in spool.stamps
         ]
         return [each for arrival in doubtful for each in self._promote(arrival, is_over=False)]
+
+
+def _is_beside(spool: Spool, first: Spool) -> bool:
+    return spool.info.sequence_id.startswith(f"{first.info.sequence_id}_")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import math
+import re
 import shutil
 import sys
 import time
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from paco_stream.config import Goal, Kind
-from paco_stream.ingest.exposures import Camera, Details
+from paco_stream.ingest.exposures import Camera, Details, FileInfo
 from paco_stream.ingest.folder import Stamp
 from paco_stream.observing.disk import Disk
 from paco_stream.records import FileReport, Record, SequenceInfo
@@ -102,6 +103,16 @@ def frames_of(file: SpooledFile) -> list[SpooledFrame]:
     planes, counts = file.firsts or range(len(file.arrays)), file.counts or [1] * len(file.arrays)
     columns = zip(planes, counts, file.arrays, file.mid_times, file.angles_deg, strict=False)
     return [SpooledFrame(file.path, *each, file.details, file.dropped) for each in columns]
+
+
+def set_aside(file: SpooledFile) -> SpooledFile:
+    """Under a name of its own, since the camera has used its name again."""
+    return file.model_copy(update={"path": Path(f"{file.path}~{file.start:%H%M%S.%f}"[:-3])})
+
+
+def as_written(path: Path) -> Path:
+    """The name that a file had before it was set aside."""
+    return Path(re.sub(r"~\d{6}\.\d{3}$", "", str(path)))
 
 
 def root_in(data_dir: Path) -> Path:
@@ -205,6 +216,10 @@ class Spool:
         twin = Spool(self.folder, self.info, self.camera, self.read_with)
         twin._files, twin.stamps, twin.last_time = dict(self.files), dict(self.stamps), self.last_time
         return twin
+
+    def holds(self, info: FileInfo) -> bool:
+        """That exposure as science, and not only its name."""
+        return bool(self.stamps.get(str(info.path))) and self.files[info.path].start == info.start
 
     def of_kind(self, kind: Kind) -> list[SpooledFile]:
         return [file for file in self.files.values() if file.kind == kind]

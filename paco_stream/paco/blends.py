@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from paco_stream.paco.maxima import value_at
-from paco_stream.paco.photometry import Fit, as_guesses, fit_in_place, fit_together, real_covariance
+from paco_stream.paco.photometry import Fit, as_guesses, fit_blend_in_place, fit_in_place, fit_together, real_covariance
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Survey
 from paco_stream.paco.source_model import polar_axes
+from paco_stream.values import Point
 
 LEAST_REMAINING = 0.4
 """A peak that fades below this share when others are taken out was their ghost."""
@@ -64,6 +65,22 @@ def _resolved(scene: Scene, fits: list[Fit]) -> list[Fit]:
     after = fit_together(scene, as_guesses(fits)) if fits else []
     gaps = (math.dist((fit.x, fit.y), other) for fit in after for other in fit.blended_with)
     return after if min(gaps, default=np.inf) > _RESOLVED_FWHM * scene.fwhm else []
+
+
+def remove_at(scene: Scene, places: Sequence[Point]) -> list[Fit]:
+    """Measures sources whose places are known, together where they overlap, and takes the positive ones out."""
+    fits: dict[int, Fit] = {}
+    for first, place in enumerate(places):
+        if first not in fits:
+            rest = (index for index in range(first, len(places)) if index not in fits)
+            near = [index for index in rest if math.dist(place, places[index]) < _BLEND_FWHM * scene.fwhm][
+                :_MOST_BLENDED
+            ]
+            blend = np.array([places[index] for index in near])
+            found = fit_blend_in_place(scene, blend) if near[1:] else [fit_in_place(scene, *place)]
+            _subtract(scene, [fit for fit in found if fit.amplitude > 0], 1)
+            fits.update(zip(near, found, strict=True))
+    return [fits[index] for index in range(len(places))]
 
 
 def split(scene: Scene, fit: Fit, others: Sequence[Fit], cleaned: Survey, threshold: float) -> list[Fit]:

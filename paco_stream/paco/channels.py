@@ -6,11 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from paco_stream.paco.engine import Paco
-from paco_stream.paco.extraction import LEAST_FLUX_SIGMAS, extract_at
+from paco_stream.paco.extraction import LEAST_FLUX_SIGMAS, extract_at, put_back
 from paco_stream.paco.maxima import value_at
 from paco_stream.paco.photometry import fit_source
 from paco_stream.paco.search import Hit, joint_search
 from paco_stream.values import Floats, Peak, Point, Source
+
+_UNRESOLVED_FWHM = 1.5
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Channels:
                     groups.append(group := {})
                 group[name] = source
         detected_in = [list(group) for group in groups]
+        merged = {name: self._take_unresolved(groups, name) for name in found}
         places = [_mean_position(list(group.values())) for group in groups]
         for place in self._only_in_the_sum(places):
             groups.append({})
@@ -66,6 +69,8 @@ class Channels:
 
         cleaned = {}
         for name, extraction in found.items():
+            for source in merged[name].values():
+                extraction = put_back(extraction, source)
             # A peak that was too weak to count here has been fitted and removed all the same.
             weak = [source for source in extraction.measured if source not in extraction.sources]
             for group, place in zip(groups, places, strict=True):
@@ -75,11 +80,20 @@ class Channels:
             missing = [index for index, group in enumerate(groups) if name not in group]
             whole = extract_at(extraction, [places[index] for index in missing])
             for index, source in zip(missing, whole.measured[len(extraction.measured) :], strict=True):
-                groups[index][name] = source
+                groups[index][name] = replace(source, snr=merged[name].get(index, source).snr)
             paco = self._pacos[name]
             cleaned[name] = paco.derived(whole.cleaned, whole.removed) if groups else paco
         sources = [self._join(*each) for each in zip(groups, detected_in, places, strict=True) if _is_real(*each[:2])]
         return sorted(sources, key=lambda each: -each.source.snr), cleaned
+
+    def _take_unresolved(self, groups: list[dict[str, Source]], name: str) -> dict[int, Source]:
+        """Removes a channel's sources that stand for a pair which another tells apart. By their group's place."""
+        unseen, reach = [group for group in groups if name not in group], _UNRESOLVED_FWHM * self._first.fwhm
+        return {
+            index: group.pop(name)
+            for index, group in enumerate(groups)
+            if name in group and len(group) > 1 and any(_distance_to(group[name], other) < reach for other in unseen)
+        }
 
     @cached_property
     def _joint(self) -> tuple[Floats, list[Hit]]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paco_stream.paco.blends import LEAST_REMAINING, refit_neighbours, split
+from paco_stream.paco.blends import LEAST_REMAINING, refit_neighbours, remove_at, split
 from paco_stream.paco.maxima import value_at
-from paco_stream.paco.photometry import Fit, fit_in_place, fit_source, real_covariance
+from paco_stream.paco.photometry import Fit, fit_source, real_covariance
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.search import Hit, Removed, Survey, survey
 from paco_stream.paco.source_model import polar_axes
@@ -76,11 +76,7 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
 
 def extract_at(found: Extraction, positions: list[tuple[float, float]]) -> Extraction:
     """Also measures and removes sources that are known from elsewhere. They come last in `measured`."""
-    scene, snr, fits = found.cleaned, found.latest.snr, []
-    for x, y in positions:
-        fits.append(fit := fit_in_place(scene, x, y))
-        if fit.amplitude > 0:
-            scene.statistics.subtract(fit.stamps(scene), 1)
+    scene, snr, fits = found.cleaned, found.latest.snr, remove_at(found.cleaned, positions)
     sources = [
         _describe(
             scene,
@@ -91,6 +87,14 @@ def extract_at(found: Extraction, positions: list[tuple[float, float]]) -> Extra
         for fit in fits
     ]
     return Extraction(found.measured + sources, found.fits + fits, scene, found.latest)
+
+
+def put_back(found: Extraction, source: Source) -> Extraction:
+    """Forgets a source, and returns its light to the frames."""
+    measured, fits, index = list(found.measured), list(found.fits), found.measured.index(source)
+    del measured[index]
+    found.cleaned.statistics.subtract(fits.pop(index).stamps(found.cleaned), -1)
+    return replace(found, measured=measured, fits=fits)
 
 
 def _renewed(sums: Sums, scene: Scene, fits: list[Fit]) -> Sums:

@@ -51,9 +51,13 @@ class Fit:
 
 def fit_in_place(scene: Scene, x: float, y: float, amplitude: float = 0) -> Fit:
     """The fixed point without moving the source. Its amplitude may be negative."""
-    model = SourceModel(scene, np.array([(x, y)]))
-    coefficients, (covariance,) = model.solve(np.array([amplitude, 0.0, 0.0]))
-    return Fit(x, y, float(coefficients[0]), 0.0, covariance, model.misfit(coefficients, 0))
+    model = SourceModel(scene, places := np.array([(x, y)]))
+    return _fits(model, places, *model.solve(np.array([amplitude, 0.0, 0.0])))[0]
+
+
+def fit_blend_in_place(scene: Scene, places: Doubles) -> list[Fit]:
+    model = SourceModel(scene, places)
+    return _fits(model, places, *model.solve(model.solve_plainly()[0]))
 
 
 def fit_source(scene: Scene, x: float, y: float, amplitude: float) -> Fit | None:
@@ -111,12 +115,18 @@ def _descend(scene: Scene, guesses: Doubles, first_width: float | None, *, plain
             anchor, model = places, SourceModel(scene, places, shares)
         else:
             model.move_to(places)
+    return _fits(model, places, coefficients, covariances, None if shares is None else width[0] * shares)
+
+
+def _fits(
+    model: SourceModel, places: Doubles, coefficients: Doubles, covariances: Doubles, widenings: Doubles | None = None
+) -> list[Fit]:
     points = [(float(x), float(y)) for x, y in places]
     return [
         Fit(
             *point,
-            amplitude=float(own[index, 0]),
-            widening=0.0 if shares is None else float(width[0] * shares[index]),
+            amplitude=float(coefficients[3 * index]),
+            widening=0.0 if widenings is None else float(widenings[index]),
             covariance=covariances[index],
             misfit=model.misfit(coefficients, index),
             blended_with=(*points[:index], *points[index + 1 :]),

@@ -20,8 +20,8 @@ _PHASES = 16
 _LEAST_PEAK_SNR = 10
 # A PSF this near a pixel's centre was centred by its maker, and is used as it is.
 _CENTRED_PX = 0.05
-# A twentieth of a sound core is this near its peak, and a fifth of one that is cut off at 85%.
-_TOP, _MOST_AT_TOP = 0.97, 0.2
+# A tenth of a sound core is this near its peak, and a third of one that is cut off at 80%.
+_TOP, _MOST_AT_TOP = 0.93, 0.3
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _centred(plane: Doubles) -> Doubles:
     if (missing & ndimage.binary_dilation(core)).any():
         raise InputError("the PSF has NaN or infinite pixels in its core")
     if np.sum(plane[core] > _TOP * plane[core].max()) > max(_MOST_AT_TOP * core.sum(), 4):
-        raise InputError("the PSF is saturated: its top is flat, so the star's flux is unknown")
+        raise InputError("the PSF has a flat top: it is saturated or badly trailed, and gives no flux")
     width = 2 * np.sqrt(core.sum() / np.pi)
     centre_x, centre_y = _centroid(plane, x, y, max(width, 2.0) / 2.355)
     if np.hypot(centre_x - round(centre_x), centre_y - round(centre_y)) < _CENTRED_PX:

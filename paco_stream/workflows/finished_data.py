@@ -32,7 +32,9 @@ class Job:
 
     @property
     def science(self) -> list[FileInfo]:
-        return [arrival.info for arrival, _ in self.arrivals if arrival.info.kind == "science"]
+        """In order of observation."""
+        files = (arrival.info for arrival, _ in self.arrivals if arrival.info.kind == "science")
+        return sorted(files, key=lambda info: info.order)
 
     @property
     def fingerprint(self) -> str:

@@ -147,9 +147,12 @@ def _is_only_a_part(job: Job, path: Path, config: Config) -> bool:
     info, science = job.info, job.science
     if path.is_dir():
         stored = {Path(file) for file in queries.files_of(config, info.sequence_id)}
-        left_out = (file for file in stored if not file.is_relative_to(path.resolve()) and file.exists())
-        return any(file.path in stored for file in science) and any(left_out)
-    first, last = science[0].mid_time(0), science[0].mid_time(science[0].count - 1)
+        # Files that were deleted or moved away are meant to leave the sequence.
+        if not any(file.exists() and not file.is_relative_to(path.resolve()) for file in stored):
+            return False
+        if any(file.path in stored for file in science):
+            return True
+    first, last = science[0].mid_time(0), science[-1].mid_time(science[-1].count - 1)
     slack = timedelta(seconds=info.exposure_s or 1)
     for row in queries.find_sequences(config, Filters(sequence_id=info.sequence_id)).rows:
         if first and last and row["start_time"]:

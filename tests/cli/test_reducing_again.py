@@ -50,3 +50,10 @@ def test_a_subfolder_supersedes_the_whole_night_only_if_the_other_frames_are_gon
     for _ in range(2):
         skips(raw / "later", config)
     assert current(config, "n_frames") == counts
+
+
+def test_another_part_of_the_night_is_a_sequence_of_its_own_and_a_whole_copy_is_not(tmp_path, config):
+    for name, part in {"early": np.s_[:8], "late": np.s_[8:], "copy": np.s_[:8]}.items():
+        list(deliver(files.frames(CUBE, part), tmp_path / name))
+        skips(tmp_path / name, config)
+    assert current(config, "n_frames") == [8, 12]

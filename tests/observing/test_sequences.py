@@ -216,6 +216,38 @@ def test_a_name_that_is_used_again_keeps_its_earlier_frames_unless_only_their_ti
     assert names == [*(f"latest.fits~030{n // 6}{n % 6}0.000" for n in range(9)), "latest.fits"]
 
 
+def renamed(made, first=0):
+    return [(f"frame_{number:03d}.fits", hdu) for number, (_, hdu) in enumerate(made, first)]
+
+
+def frames_on_disk(config):
+    return [
+        len(spool.frames()) for spool in sorted(restarted(config).night.sorter.spools, key=lambda each: each.last_time)
+    ]
+
+
+def test_names_used_again_across_changes_of_settings_lose_and_double_no_frame(tmp_path, config, cube):
+    Telescope(config).observe(files.frames(cube, np.s_[:10]), refresh=False)
+    while_down = renamed(files.frames(cube, np.s_[10:12]))
+    for name, hdu in while_down:
+        hdu.writeto(tmp_path / "raw" / name, overwrite=True)
+    telescope = restarted(config, angle_offset_deg=90)
+    telescope.rewrite(while_down + renamed(files.frames(cube, np.s_[12:15]), 2))
+    assert telescope.night.live.n_frames == 5
+    restarted(config, angle_offset_deg=45).observe(files.frames(cube, np.s_[15:18]))
+    restarted(config).observe(files.frames(cube, np.s_[18:19]))
+    assert frames_on_disk(config) == [5, 3, 11]
+
+
+def test_a_psf_and_a_frame_may_take_each_other_s_name_and_an_excluded_frame_stays_out(config, cube):
+    telescope = Telescope(config.model_copy(update={"sequence": Sequence(exclude=("frame_001.fits",))}))
+    telescope.observe(files.frames(cube, np.s_[:10]))
+    telescope.rewrite([("frame_000.fits", files.hdu(cube.psf, 10, IMAGETYP="psf"))])
+    assert (telescope.last(MapReport).model_psf, telescope.last(MapReport).n_frames) == (False, 9)
+    telescope.rewrite(renamed(files.frames(cube, np.s_[11:13])))
+    assert (telescope.last(MapReport).model_psf, telescope.last(MapReport).n_frames) == (False, 10)
+
+
 @pytest.mark.parametrize("mistaken_for", ["object", "sky"])
 def test_a_file_corrected_to_be_a_psf_is_used(config, cube, mistaken_for):
     telescope, image = Telescope(config), np.pad(cube.psf, (0, 64 - len(cube.psf)))

@@ -40,3 +40,18 @@ def test_a_source_in_one_channel_in_both_or_only_in_their_sum_is_one_detection()
         for measured, flux in zip(each.by_channel.values(), fluxes[angle], strict=True):
             assert abs(measured.flux - flux * limit) < 3.5 * measured.flux_err
     assert not Channels(cleaned, full=False).peaks
+
+
+@pytest.mark.parametrize("shares", [(1, 0.3), (0.25, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pair_that_only_one_channel_tells_apart_is_measured_as_two_in_both(seed, shares):
+    cubes = pair(seed, 0)
+    limit = np.interp(24, *[getattr(cubes[0].paco().contrast(), name) for name in ("separation_px", "achievable")])
+    truth = [(*cubes[0].position(24, 40), 8 * limit), (*cubes[0].position(27.7, 40), 7 * limit)]
+    for x, y, flux in truth:
+        cubes = [cube.with_source(x, y, share * flux) for cube, share in zip(cubes, shares, strict=True)]
+    sources = sorted(channels(cubes, full=True).extract()[0], key=lambda each: each.source.separation_px)
+    for each, (x, y, flux) in zip(sources, truth, strict=True):
+        assert (each.source.x, each.source.y) == pytest.approx((x, y), abs=0.35)
+        for measured, share in zip(each.by_channel.values(), shares, strict=True):
+            assert abs(measured.flux - share * flux) < 3.5 * measured.flux_err < share * flux
