@@ -14,6 +14,7 @@ from tests.scenes import REAL_DATA
 SEQUENCES = [(15, 10), (15, 60), (30, 20), (60, 10), (60, 40), (60, 90), (200, 30)]
 KINDS = ["white", "drift", "seeing", "wind"] + ["betapic"] * bool(REAL_DATA)
 SETUPS = [(kind, *sequence) for kind in KINDS for sequence in SEQUENCES if kind != "betapic" or sequence[0] <= 61]
+SETUPS += [(f"{kind} zenith", 40, 80) for kind in KINDS]
 
 
 def null(run, setups, count):

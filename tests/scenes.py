@@ -64,9 +64,15 @@ def gaussian(fwhm, size=25):
 
 
 def source_free(kind, count, rotation_deg, seed, shape=(128, 128)):
-    """`kind` is white, drift, seeing, wind or betapic. The last takes real frames and gives them made-up angles."""
-    random = np.random.default_rng(seed)
-    angles = random.uniform(-180, 180) + random.choice([-1, 1]) * np.linspace(0, rotation_deg, count)
+    """`kind` is white, drift, seeing, wind or betapic. The last takes real frames and gives them made-up angles.
+
+    With " zenith" after it, the field hardly turns until the last frames.
+    """
+    random, (kind, _, is_uneven) = np.random.default_rng(seed), kind.partition(" ")
+    turned = np.linspace(0, rotation_deg, count)
+    if is_uneven:
+        turned = rotation_deg * (1 + np.arctan(np.linspace(-25, 0, count)) / np.arctan(25))
+    angles = random.uniform(-180, 180) + random.choice([-1, 1]) * turned
     center = tuple(np.array(shape[::-1]) / 2 + random.uniform(-1, 1, 2))
     if kind == "white":
         return Cube(random.normal(size=(count, *shape)), angles, 1e4 * airy(4.5), center, 4.5)

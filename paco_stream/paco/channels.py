@@ -7,9 +7,10 @@ import numpy as np
 
 from paco_stream.paco.engine import Paco
 from paco_stream.paco.extraction import LEAST_FLUX_SIGMAS, extract_at, put_back
+from paco_stream.paco.hits import Hit
 from paco_stream.paco.maxima import value_at
 from paco_stream.paco.photometry import fit_source
-from paco_stream.paco.search import Hit, joint_search
+from paco_stream.paco.search import joint_search
 from paco_stream.values import Floats, Peak, Point, Source
 
 _UNRESOLVED_FWHM = 1.5

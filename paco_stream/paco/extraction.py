@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paco_stream.paco.blends import LEAST_REMAINING, refit_neighbours, remove_at, split
+from paco_stream.paco.hits import Hit
 from paco_stream.paco.maxima import value_at
 from paco_stream.paco.photometry import Fit, fit_source, real_covariance
 from paco_stream.paco.scene import Scene
-from paco_stream.paco.search import Hit, Removed, Survey, survey
+from paco_stream.paco.search import Removed, Survey, survey
 from paco_stream.paco.source_model import polar_axes
 from paco_stream.paco.sums import Sums
 from paco_stream.values import Doubles, Source

@@ -83,7 +83,12 @@ class Field:
     def diversity(self, separation: ArrayLike, fwhm: float) -> Doubles:
         """The share of a source that survives subtracting the mean frame: 0 with no rotation, towards 1 with much."""
         distances, shares = self.pair_distances(separation)
-        return np.asarray(1 - np.exp(-(distances**2) / (4 * (0.34 * fwhm) ** 2)) @ shares).clip(0)
+        return np.asarray(1 - overlap(distances, fwhm) @ shares).clip(0)
+
+
+def overlap(distances: Doubles, fwhm: float) -> Doubles:
+    """Of a source with itself, moved by these distances."""
+    return np.asarray(np.exp(-(distances**2) / (4 * (0.34 * fwhm) ** 2)))
 
 
 def unwrap(angles: Doubles) -> Doubles:

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from paco_stream.paco.hits import Hit, is_confirmed, persists
 from paco_stream.paco.kernels.threads import in_parallel
 from paco_stream.paco.maxima import local_maxima, summit
 from paco_stream.paco.noise import Noise, Pooling
-from paco_stream.paco.photometry import fit_in_place
 from paco_stream.paco.scene import Scene
 from paco_stream.paco.sums import Sums
-from paco_stream.paco.track import Track, nearest_patches
 from paco_stream.values import Floats, Mask, Search
 
 BRIGHT_MARGIN = 1.8
@@ -25,26 +24,9 @@ _SUSPECT_PACO, _SUSPECT_BRIGHT = 4.0, 4.5
 _BRIGHT_ROUNDS = 4
 # The share of a source's envelope that may show up as a ghost: beside its subtracted response, and in PACO's map.
 _GHOST_BRIGHT, _GHOST_PACO = 0.15, 0.5
-_LEAST_STEADY_SHARE = 0.3
-_CONFIRMED = 0.72
 _EDGE_MARGIN, _MOST_AT_EDGE = 3, 20
 # Where a source may add this many spreads to PACO's map, the map is left out of the noise.
 _MASK_LEVEL = 1.0
-
-
-@dataclass(frozen=True)
-class Hit:
-    """A significant peak."""
-
-    x: float
-    y: float
-    amplitude: float
-    snr: float
-    search: Search
-
-    @property
-    def pixel(self) -> tuple[int, int]:
-        return round(self.y), round(self.x)
 
 
 @dataclass(frozen=True)
@@ -101,7 +83,10 @@ def survey(scene: Scene, sums: Sums, threshold: float, removed: Sequence[Removed
     bright_hits = [
         hit
         for hit in bright_hits
-        if (not at_edge or hit.amplitude > _GHOST_PACO * glare[hit.pixel]) and _is_confirmed(scene, hit)
+        if (not at_edge or hit.amplitude > _GHOST_PACO * glare[hit.pixel])
+        and is_confirmed(scene, hit)
+        # A flash must cast no glare, or it would hide the real sources on its ring.
+        and (not valid[hit.pixel] or persists(scene, hit))
     ]
 
     sensitivity = np.sqrt(np.where(valid, a, np.nan)) * flatten
@@ -109,8 +94,8 @@ def survey(scene: Scene, sums: Sums, threshold: float, removed: Sequence[Removed
     paco = _PacoSearch(scene, image, sensitivity, glare)
     snr, paco_hits = paco.run(threshold, bright_hits)
 
-    bright_hits = [hit for hit in bright_hits if valid[hit.pixel] and _persists(scene, hit)]
-    hits = [bright.mark(snr, hit) for hit in bright_hits] + [hit for hit in paco_hits if _persists(scene, hit)]
+    hits = [bright.mark(snr, hit) for hit in bright_hits if valid[hit.pixel]]
+    hits += [hit for hit in paco_hits if persists(scene, hit)]
     return Survey(
         sums, snr, hits, paco.noise, bright.noise, np.isfinite(snr) & ~paco.disturbed, image, sensitivity, glare
     )
@@ -140,7 +125,7 @@ def joint_search(
         for hit in (hit for hit in found.hits if hit.search == "bright"):
             core = _core(hit, scenes[0].fwhm)
             np.maximum(snr[core], found.snr[core], out=snr[core])
-    return snr, [hit for hit in new if any(_persists(scene, hit) for scene in scenes)]
+    return snr, [hit for hit in new if any(persists(scene, hit) for scene in scenes)]
 
 
 class _BrightSearch:
@@ -257,26 +242,3 @@ def _core(hit: Hit, fwhm: float) -> tuple[slice, ...]:
 
 def _near(x: float, y: float, others: Sequence[tuple[float, ...]], distance: float) -> bool:
     return any(np.hypot(x - other[0], y - other[1]) < distance for other in others)
-
-
-def _is_confirmed(scene: Scene, hit: Hit) -> bool:
-    """A speckle that flickers can stand out in the linear map. Whitening, with the source taken out, leaves little."""
-    return fit_in_place(scene, hit.x, hit.y, hit.amplitude).amplitude > _CONFIRMED * hit.amplitude
-
-
-def _persists(scene: Scene, hit: Hit) -> bool:
-    """Whether the typical frame shows the source. A flash in a few frames moves means, but not medians."""
-    centres, own = nearest_patches(scene, hit.x, hit.y)
-    track = Track(scene, centres, models=0)
-    scores = track.filtered(scene.optics.templates.fixed) if hit.search == "bright" else track.scores()[0][0]
-    on_source = scores[np.arange(len(own)), own]
-    seen = on_source != 0
-    above_median = (on_source - np.median(scores, axis=0)[own])[seen]
-    if not seen.any():
-        return False
-    claimed = abs(on_source[seen].mean())
-    if hit.search == "bright":
-        # A flash beside the track can reach the map through its interpolation, and miss the nearest patches.
-        response = scene.optics.response.peak(scene.field, scene.field.polar(hit.x, hit.y)[0])
-        claimed = max(claimed, hit.amplitude * response / 2)
-    return bool(np.median(above_median) > _LEAST_STEADY_SHARE * claimed)

@@ -49,6 +49,29 @@ def test_a_cosmic_ray_is_cleaned_away(cube, frame):
     assert np.nanmax(np.abs(hit.snr - cube.paco().fast_map().snr)) < 0.5
 
 
+def test_the_charge_that_leaks_around_a_cosmic_ray_goes_with_it(cube):
+    frames = cube.frames.copy()
+    frames[20, 69:72, 29:32] += 1e7 * np.outer(*[[0.2, 1, 0.2]] * 2)
+    assert np.nanmax(np.abs(replace(cube, frames=frames).paco().fast_map().snr - cube.paco().fast_map().snr)) < 0.5
+
+
+def test_a_flash_on_its_ring_does_not_hide_a_source():
+    cube = source_free("white", 40, 50, seed=3)
+    frames = cube.with_source(*cube.position(35, 100), 4e-5).frames
+    frames[8] += cube.with_source(*cube.position(35, 75), 0.01).frames[8] - cube.frames[8]
+    paco = replace(cube, frames=frames).paco()
+    assert [round(source.position_angle_deg) for source in paco.sources()] == [100] and len(paco.peaks()) == 1
+
+
+@pytest.mark.parametrize("frame", [5, 35], ids=["among most frames", "among the few"])
+def test_a_flash_is_no_detection_either_where_the_field_lingers(frame):
+    cube = replace(source_free("white", 40, 0, seed=3), angles=np.r_[np.linspace(0, 2, 30), np.linspace(40, 42, 10)])
+    frames = cube.frames.copy()
+    frames[frame] = cube.with_source(*cube.position(28, 100), 0.1).frames[frame]
+    paco = replace(cube, frames=frames).paco()
+    assert paco.peaks() == paco.sources() == []
+
+
 @pytest.mark.parametrize("flux", [1e-3, 1e-1])
 def test_a_flash_as_wide_as_a_star_is_no_detection(cube, flux):
     frames = cube.frames.copy()

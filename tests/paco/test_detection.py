@@ -9,6 +9,11 @@ from paco_stream import Coronagraph
 from tests import trials
 from tests.scenes import BETA_PIC_MAS, airy, nearest, source_free
 
+LINGERING = {
+    "rising to the zenith": np.degrees(np.arctan(np.linspace(-60, 0, 40))),
+    "after a long cloud": np.r_[np.linspace(0, 2, 30), np.linspace(40, 42, 10)],
+}
+
 
 def limit_at(paco, separation, **options):
     curve = paco.contrast(**options)
@@ -41,6 +46,18 @@ def test_sources_at_the_limit_are_found_as_often_as_claimed(probability, low, hi
 @pytest.mark.parametrize("factor", [3, 30, 1000])
 def test_brighter_sources_are_found(factor, final):
     assert np.mean([trials.recovery_trial(("drift", 30, 40), seed, factor, final) for seed in range(700, 704)]) == 1
+
+
+@pytest.mark.parametrize("factor", [3, 50, 1000])
+@pytest.mark.parametrize("angles", LINGERING.values(), ids=LINGERING)
+def test_a_source_that_lies_on_the_same_pixels_in_most_frames_is_found(angles, factor):
+    cube = replace(source_free("drift", 40, 0, seed=1), angles=angles)
+    place, flux = cube.position(26, 70), factor * limit_at(cube.paco(), 26)
+    paco = cube.with_source(*place, flux).paco()
+    (source,) = paco.sources()
+    assert nearest(paco.peaks(), *place, 1) and source.flux == pytest.approx(
+        flux, abs=3 * source.flux_err + 0.01 * flux
+    )
 
 
 def test_the_limit_is_finite_from_2_fwhm_and_lies_above_the_oracle():

@@ -9,6 +9,8 @@ from paco_stream.values import Floats
 _SIGMAS = 6.0
 _MEDIAN_TO_SIGMA = 1.4826
 _NOISY_VARIANCE = 30.0
+# Charge that has leaked from a spike falls by this factor with each pixel, faster than any PSF.
+_LEAK_FALL = 3.0
 
 
 @inlined
@@ -47,6 +49,26 @@ def _is_spike(
     )
 
 
+@helper
+def _is_leak(
+    deviation: Floats, squares: Floats, freedom: int, sharpness: float, y: int, x: int, ordered: Floats
+) -> bool:
+    """Whether a pixel that stands out lies between a spike and the ordinary level."""
+    if min(y, x, deviation.shape[0] - 1 - y, deviation.shape[1] - 1 - x) < 1:
+        return False
+    value = deviation[y, x]
+    if not value * value * freedom > _SIGMAS**2 * squares[y, x]:
+        return False
+    for row in range(y - 1, y + 2):
+        for column in range(x - 1, x + 2):
+            beyond = abs(deviation[2 * y - row, 2 * x - column])
+            if deviation[row, column] > _LEAK_FALL * value and value > _LEAK_FALL * beyond:
+                smooth = median_around(deviation, row, column, 1, False, ordered)
+                if _is_spike(deviation, squares, freedom, sharpness, row, column, smooth, ordered):
+                    return True
+    return False
+
+
 @kernel
 def repair(
     deviation: Floats, squares: Floats, freedom: int, sharpness: float, out: Floats, top: int, bottom: int
@@ -55,9 +77,10 @@ def repair(
 
     `deviation` is the frame less the mean of other frames, whose variance is `squares / freedom`; with no degree
     of freedom nothing is a spike. A spike stands out from that variance, from its surroundings in this frame, and by
-    `sharpness` times its neighbours' level, which a source as wide as the PSF never does.
+    `sharpness` times its neighbours' level, which a source as wide as the PSF never does. The charge that a cosmic
+    ray leaves beside its spikes goes with them.
     """
-    ordered, limit = np.empty(25, np.float32), np.float32(freedom / _SIGMAS**2)
+    ordered, limit = np.empty(49, np.float32), np.float32(freedom / _SIGMAS**2)
     for y in range(top, bottom):
         values, spreads, results = _row(deviation, y), _row(squares, y), _row(out, y)
         suspects = 0
@@ -67,10 +90,15 @@ def repair(
         for x in range(deviation.shape[1] if suspects else 0):
             if not values[x] * values[x] * limit <= spreads[x]:
                 smooth = median_around(deviation, y, x, 1, False, ordered)
-                if not np.isfinite(values[x]) or _is_spike(
-                    deviation, squares, freedom, sharpness, y, x, smooth, ordered
-                ):
+                if not np.isfinite(values[x]):
                     results[x] = smooth
+                elif _is_spike(deviation, squares, freedom, sharpness, y, x, smooth, ordered):
+                    leaks = 0
+                    for row, column in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
+                        leaks += _is_leak(deviation, squares, freedom, sharpness, row, column, ordered)
+                    results[x] = median_around(deviation, y, x, 3, False, ordered) if leaks else smooth
+                elif _is_leak(deviation, squares, freedom, sharpness, y, x, ordered):
+                    results[x] = median_around(deviation, y, x, 3, False, ordered)
 
 
 @kernel
