@@ -51,13 +51,15 @@ def persists(scene: Scene, hit: Hit) -> bool:
         response = scene.optics.response.peak(scene.field, scene.field.polar(hit.x, hit.y)[0])
         claimed = max(claimed, hit.amplitude * response / 2)
     light = _overlaps(scene, hit, centres)
-    expected = (light - light.mean(axis=0))[on_source].mean()
+    surviving = (light - light.mean(axis=0))[on_source].clip(1e-6)
+    expected = surviving.mean()
     if np.median((light - np.median(light, axis=0))[on_source]) > _LEAST_EXPECTED_SHARE * expected:
         return bool(np.median((scores - np.median(scores, axis=0))[on_source]) > _LEAST_STEADY_SHARE * claimed)
     # It lies on the same pixels in most frames, as it does before a transit near the zenith. Each frame is then held
-    # against those that have it elsewhere.
+    # against those that have it elsewhere, and counts by the share of the source that it keeps.
     is_away = light <= light.min(axis=0) + np.ptp(light, axis=0) / 2
-    seen, due = (np.median((each - _median_where(each, is_away))[on_source]) for each in (scores, light))
+    above = [(each - _median_where(each, is_away))[on_source] for each in (scores, light)]
+    seen, due = (np.quantile(each, 0.5, weights=surviving, method="inverted_cdf") for each in above)
     return bool(seen * expected > _LEAST_STEADY_SHARE * claimed * due)
 
 
