@@ -91,11 +91,11 @@ class Copier:
         if old and _is_another_exposure(spool, old, file):
             spool.record(earlier := set_aside(old))
             filed, old = [Filed(spool, earlier, revises=True)], None
+        is_same = old and file.model_dump(exclude=_BOOKKEEPING) == old.model_dump(exclude=_BOOKKEEPING)
         if old:
-            is_same = file.model_dump(exclude=_BOOKKEEPING) == old.model_dump(exclude=_BOOKKEEPING)
             file = file.model_copy(update={"corrections": old.corrections + (not is_same and old.arrays == arrays)})
         spool.record(file)
-        if old and is_same:
+        if is_same:
             return []
         self._emit(file.report(spool.info.sequence_id))
         return [*filed, Filed(spool, file, old is not None, is_latest and old is None)]

@@ -43,7 +43,7 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
     """Starts from a full survey of the scene, and takes the sources out of its frames."""
     hits: list[Hit] = []
     fits: list[Fit] = []
-    whole_snr, tried = latest.snr, 0
+    tried = 0
     for _ in range(_MOST_ROUNDS):
         known = len(fits)
         for hit in sorted(latest.hits, key=lambda hit: -hit.amplitude):
@@ -56,12 +56,12 @@ def extract(scene: Scene, latest: Survey, threshold: float, earlier: list[Remove
                 fits.append(fit)
         if len(fits) == known:
             # The search discounts what a fit leaves beside itself, and with it the rest of a close pair.
-            for index in range(tried, tried := known):
+            for index in range(tried, known):
                 if pair := split(scene, fits[index], fits[:index] + fits[index + 1 :], latest, threshold):
                     fits[index], second = pair
-                    snr = float(np.fmax(value_at(whole_snr, second.x, second.y), threshold))
-                    hits.append(replace(hits[index], snr=min(snr, hits[index].snr)))
+                    hits.append(hits[index])
                     fits.append(second)
+            tried = known
         if len(fits) == known:
             break
         kept = refit_neighbours(scene, fits)
