@@ -31,5 +31,6 @@ def draw_plan(plan: Plan, title: str, wanted_deg: float, best: Window | None) ->
     height.set(xlabel="time (UTC)", ylabel="altitude (°)", ylim=(0, 90))
     height.grid(alpha=0.3)
     for axes in (gains, height):
+        axes.xaxis.set_major_locator(dates.AutoDateLocator(UTC, minticks=3))  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_formatter(dates.DateFormatter("%H:%M", tz=UTC))  # type: ignore[no-untyped-call]
     return figure
