@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import datetime
 from typing import Any
 
 from paco_stream.config import Config, target_key
@@ -72,6 +73,15 @@ def describe_sequence(info: FileInfo, reader: Reader, config: Config) -> Sequenc
         center=(width - 1 - x if config.instrument.mirror else x, y),
         **geometry_of(info),
     )
+
+
+def set_apart(sequence: SequenceInfo, time: datetime | None) -> SequenceInfo:
+    """As a further sequence of its set-up, named after the time at which it begins."""
+    return sequence.model_copy(update={"sequence_id": f"{sequence.sequence_id}_{time:%H%M%S}"})
+
+
+def is_apart_from(sequence: SequenceInfo, first: SequenceInfo) -> bool:
+    return sequence.sequence_id.startswith(f"{first.sequence_id}_")
 
 
 def geometry_of(info: FileInfo) -> dict[str, Any]:

@@ -15,7 +15,15 @@ from paco_stream.ingest.exposures import FileInfo
 from paco_stream.ingest.folder import Stamp
 from paco_stream.ingest.reader import Reader
 from paco_stream.observing.copying import Arrival, Copier, Filed
-from paco_stream.observing.membership import SETUP_TOLERANCE, calibrates, describe_sequence, geometry_of, same_setup
+from paco_stream.observing.membership import (
+    SETUP_TOLERANCE,
+    calibrates,
+    describe_sequence,
+    geometry_of,
+    is_apart_from,
+    same_setup,
+    set_apart,
+)
 from paco_stream.observing.recipe import first_science
 from paco_stream.observing.runs import as_science, sustained_run
 from paco_stream.observing.settings import measured_psf
@@ -92,7 +100,9 @@ class Sorter:
             return spool
         try:
             arrivals = [self._read_again(file) for file in spool.files.values() if file.arrays]
-            if any(_is_beside(spool, other) or _is_beside(other, spool) for other in self.spools):
+            if any(
+                is_apart_from(spool.info, each.info) or is_apart_from(each.info, spool.info) for each in self.spools
+            ):
                 raise InputError("its set-up has another sequence already")
         except InputError as error:
             _log.warning("%s keeps its earlier settings, and gets no more frames: %s", spool.info.sequence_id, error)
@@ -182,7 +192,7 @@ class Sorter:
         info = arrivals[0].info
         sequence = describe_sequence(info, self._reader, self._config)
         if is_beside:
-            sequence = sequence.model_copy(update={"sequence_id": f"{sequence.sequence_id}_{info.start:%H%M%S}"})
+            sequence = set_apart(sequence, info.start)
         spool = Spool.create(self._root, sequence, info.camera, self._config.reading_settings())
         filed = self._copier.copy(spool, arrivals[0])
         self.spools.append(spool)
@@ -213,7 +223,3 @@ class Sorter:
             if each.info.may_be_science and same_setup(spool, as_science(each.info)) and str(path) not in spool.stamps
         ]
         return [each for arrival in doubtful for each in self._promote(arrival, is_over=False)]
-
-
-def _is_beside(spool: Spool, first: Spool) -> bool:
-    return spool.info.sequence_id.startswith(f"{first.info.sequence_id}_")

@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, islice
@@ -95,8 +96,8 @@ class SpooledFrame:
         return self.mid_time.timestamp() if self.mid_time else 0.0
 
     @property
-    def planes(self) -> list[int]:
-        return list(islice((plane for plane in count(self.plane) if plane not in self.dropped), self.count))
+    def planes(self) -> Iterator[int]:
+        return islice((plane for plane in count(self.plane) if plane not in self.dropped), self.count)
 
 
 def frames_of(file: SpooledFile) -> list[SpooledFrame]:

@@ -16,6 +16,7 @@ from paco_stream.errors import InputError, PacoStreamError
 from paco_stream.ingest.instruments.generic import Supplied
 from paco_stream.observing.exclusion import matches
 from paco_stream.observing.final import FinalResult, final_pass
+from paco_stream.observing.membership import set_apart
 from paco_stream.observing.settings import Settings
 from paco_stream.observing.spool import note_exclusions
 from paco_stream.records import FileReport, Reduction, Report, SequenceInfo
@@ -146,9 +147,9 @@ def _is_only_a_part(job: Job, path: Path, config: Config) -> bool:
     """One cube or subfolder of a night must not supersede the reduction of all of its frames."""
     info, science = job.info, job.science
     if path.is_dir():
-        stored = {Path(file) for file in queries.files_of(config, info.sequence_id)}
+        folder, stored = path.resolve(), {Path(file) for file in queries.files_of(config, info.sequence_id)}
         # Files that were deleted or moved away are meant to leave the sequence.
-        if not any(file.exists() and not file.is_relative_to(path.resolve()) for file in stored):
+        if not any(file.exists() for file in stored if not file.is_relative_to(folder)):
             return False
         if any(file.path in stored for file in science):
             return True
@@ -162,6 +163,4 @@ def _is_only_a_part(job: Job, path: Path, config: Config) -> bool:
 
 
 def _apart(job: Job) -> Job:
-    """As a sequence of its own."""
-    sequence_id = f"{job.info.sequence_id}_{job.science[0].mid_time(0):%H%M%S}"
-    return replace(job, info=job.info.model_copy(update={"sequence_id": sequence_id}))
+    return replace(job, info=set_apart(job.info, job.science[0].mid_time(0)))
